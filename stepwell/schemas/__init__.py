@@ -1,0 +1,1 @@
+"""The types that cross a wire or are stored. This package imports nothing else of Stepwell."""

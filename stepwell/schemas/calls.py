@@ -1,0 +1,129 @@
+"""Calls, what came of them, and the writes among them."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stepwell.schemas.base import Json, Wire
+
+
+class Call(Wire):
+    """One tool call, as the model asked for it."""
+
+    id: str = ""
+    """Ours, such as `c7`. It also names the observation."""
+    tool: str
+    arguments: Json = Field(default_factory=dict)
+    problem: str | None = None
+    """Why the arguments could not be read."""
+    provider_id: str | None = None
+    """Echoed to the provider, and used for nothing else."""
+
+
+ObservationStatus = Literal[
+    "ok",  # The tool returned.
+    "error",  # The tool raised ToolError, or its own check faulted the result.
+    "failed",  # The tool kept raising or timing out.
+    "invalid",  # No such tool, or bad arguments.
+    "denied",  # The gate or a guardrail said no.
+    "rejected",  # A reviewer said no, or nobody decided in time.
+    "responded",  # A person answered in the tool's place.
+    "held",  # Not run; the model may ask again.
+    "unknown",  # A write that may or may not have happened.
+    "noted",  # A call to the runtime itself, such as a new plan.
+]
+
+
+class Blob(Wire):
+    """Text that lives in the store, addressed by its SHA-256."""
+
+    digest: str
+    size: int
+
+
+class Observation(Wire):
+    id: str
+    tool: str
+    arguments: Json = Field(default_factory=dict)
+    status: ObservationStatus
+    text: str
+    """The result, or an excerpt of it if `blob` is set."""
+    note: str | None = None
+    """The runtime's own words to the model about this call."""
+    blob: Blob | None = None
+    untrusted: bool | None = None
+    recalled: bool | None = None
+    """Text from memory or from an earlier observation: no new evidence."""
+    same_as: str | None = None
+    """The call whose result this one was given, without running."""
+
+    @property
+    def data(self) -> Any:
+        """The result parsed as JSON, or its text if it is not JSON."""
+        try:
+            return json.loads(self.text)
+        except ValueError:
+            return self.text
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.status == "ok" and not self.recalled and self.same_as is None
+
+
+class Evidence(Wire):
+    """A real observation, in short."""
+
+    id: str
+    tool: str
+    arguments: Json
+    excerpt: str
+
+
+class Write(Wire):
+    run_id: str
+    call: str
+    tool: str
+    arguments: Json
+    key: str
+    """The idempotency key."""
+
+
+class Action(Write):
+    """A write that happened."""
+
+    result: str
+    confirmed_by: Literal["tool", "reconcile", "reviewer", "late"]
+    approved_by: list[str] = Field(default_factory=list)
+    unverified: str | None = None
+    """What the tool's own check found wrong with the result. An answer may not claim the write."""
+    attempt: int = 1
+    at: datetime | None = None
+
+
+class Unsettled(Write):
+    """A write that may or may not have happened."""
+
+    reason: str
+    fingerprint: str
+
+
+class LateCommit(Write):
+    """Word from a worker that a write returned, perhaps after the run had given up on it."""
+
+    attempt: int
+    result: str
+    idempotent: bool = False
+
+
+Stage = Literal["input", "arguments", "observation", "answer"]
+
+
+class Firing(Wire):
+    """A guardrail did something other than pass."""
+
+    guardrail: str
+    on: Stage
+    effect: Literal["rewrite", "block", "review"]
+    reason: str

@@ -1,0 +1,394 @@
+"""The events of a run. In order they are its trace, and folded they are its state.
+
+Events are written to history as they are, so newer code cannot retell an old run.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.calls import Action, Call, Firing, LateCommit, Observation, Unsettled
+from stepwell.schemas.request import Budget, User
+from stepwell.schemas.result import Ending, Result, Spend, StopReport
+from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview, Rule
+from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.state import Change, State
+
+Purpose = Literal["step", "intake", "summary", "reflect"]
+Finish = Literal["stop", "length", "refusal", "oversized"]
+
+
+class Stamped(Wire):
+    """The run sets these three as it records the event."""
+
+    seq: int = 0
+    """Counts from 0 without gaps, across continue-as-new."""
+    at: datetime = datetime.fromtimestamp(0, UTC)
+    step: int = 0
+
+
+class Timing(Wire):
+    ms: int = 0
+    """The last attempt."""
+    attempts: int | None = None
+    """Absent if one attempt was enough."""
+    retry_ms: int | None = None
+    """Earlier attempts, and the pauses between them."""
+
+
+class Started(Stamped):
+    type: Literal["started"] = "started"
+    run_id: str
+    origin: str
+    """The namespace and first execution id, from which keys and review ids are made."""
+    user: User
+    after: str | None = None
+    spec: AgentSpec
+    budget: Budget
+
+
+class Said(Stamped):
+    """The user's words, as the guardrails left them."""
+
+    type: Literal["said"] = "said"
+    text: str
+    message_id: str | None = None
+    """Absent for the words that began a run."""
+
+
+class MessageQueued(Stamped):
+    type: Literal["message_queued"] = "message_queued"
+    message_id: str
+
+
+class MessageDropped(Stamped):
+    """A guardrail or a reviewer kept a message from the model."""
+
+    type: Literal["message_dropped"] = "message_dropped"
+    message_id: str
+    reason: str
+
+
+class SignalRefused(Stamped):
+    """A signal or update that could not be read, or was past a limit."""
+
+    type: Literal["signal_refused"] = "signal_refused"
+    signal: str
+    reason: str
+    message_id: str | None = None
+
+
+class Decided(Stamped):
+    """The model's reply, which begins a step."""
+
+    type: Literal["decided"] = "decided"
+    summary: str
+    """Made by code from what the model asked for."""
+    text: str | None = None
+    calls: list[Call] = Field(default_factory=list)
+    finish: Finish = "stop"
+    model: str
+    endpoint: str | None = None
+    """A digest that names the server and model, and holds no address."""
+    echo: Json | None = None
+    """What that endpoint must be sent back, such as reasoning. Only history holds it."""
+    spend: Spend
+    timing: Timing
+
+
+class Consulted(Stamped):
+    """A model call that is not a step, or one that failed."""
+
+    type: Literal["consulted"] = "consulted"
+    purpose: Purpose
+    model: str
+    spend: Spend | None = None
+    timing: Timing | None = None
+    error: str | None = None
+
+
+class Gated(Stamped):
+    type: Literal["gated"] = "gated"
+    call: str
+    tool: str
+    verdict: Literal["allow", "deny", "review"]
+    reason: str
+    arguments: Json | None = None
+    """As validated. Given where the call does not run at once."""
+    fingerprint: str | None = None
+    rules: list[Rule] | None = None
+    edit: bool | None = None
+    """The verdict is on a reviewer's edit, which has not been accepted yet."""
+
+
+class GuardrailFired(Stamped):
+    type: Literal["guardrail_fired"] = "guardrail_fired"
+    firing: Firing
+    call: str | None = None
+
+
+class Observed(Stamped):
+    type: Literal["observed"] = "observed"
+    observation: Observation
+    timing: Timing | None = None
+    """Absent if no tool ran."""
+
+
+class Verified(Stamped):
+    """A tool's check of its own result."""
+
+    type: Literal["verified"] = "verified"
+    call: str
+    verdict: Literal["continue", "adjust", "done", "ask"]
+    reason: str
+
+
+class StateChanged(Stamped):
+    type: Literal["state_changed"] = "state_changed"
+    change: Change
+
+
+class Told(Stamped):
+    """The runtime's own words to the model."""
+
+    type: Literal["told"] = "told"
+    text: str
+
+
+class Noted(Stamped):
+    """An event that a tool added."""
+
+    type: Literal["noted"] = "noted"
+    call: str
+    name: str
+    data: Json = Field(default_factory=dict)
+
+
+class Withheld(Stamped):
+    """An observation waits for a person before the model may see it."""
+
+    type: Literal["withheld"] = "withheld"
+    observation: Observation
+    change: Change | None = None
+    timing: Timing | None = None
+
+
+class Twinned(Stamped):
+    """A call asks for the same as an earlier one of its reply, and will share its result."""
+
+    type: Literal["twinned"] = "twinned"
+    call: str
+    same_as: str
+
+
+class ReviewOpened(Stamped):
+    type: Literal["review_opened"] = "review_opened"
+    review: PendingReview
+
+
+class DecisionJudged(Stamped):
+    type: Literal["decision_judged"] = "decision_judged"
+    decision: Decision
+    applied: bool
+    reason: str
+
+
+class ReviewEscalated(Stamped):
+    type: Literal["review_escalated"] = "review_escalated"
+    review_id: str
+    roles: list[str]
+
+
+class ReviewClosed(Stamped):
+    type: Literal["review_closed"] = "review_closed"
+    review_id: str
+    closure: Closure
+    by: list[str] = Field(default_factory=list)
+    comment: str | None = None
+
+
+class Edited(Stamped):
+    type: Literal["edited"] = "edited"
+    call: str
+    by: User
+    before: Json
+    arguments: Json
+    """As the reviewer wrote them."""
+
+
+class WriteStarted(Stamped):
+    type: Literal["write_started"] = "write_started"
+    call: str
+    tool: str
+    key: str
+    attempt: int
+
+
+class WriteDoubted(Stamped):
+    """An attempt ended in a way that leaves its outcome unknown."""
+
+    type: Literal["write_doubted"] = "write_doubted"
+    write: Unsettled
+    retry: bool = False
+    """The tool is idempotent, and has attempts left."""
+    running: bool = False
+    """The attempt is known to be running still."""
+    reset: str | None = None
+    """Nothing was attempted: the run was reset, and this is the new execution's id."""
+
+
+class WriteCleared(Stamped):
+    """A write certainly did not happen."""
+
+    type: Literal["write_cleared"] = "write_cleared"
+    call: str
+    key: str
+    reason: str
+
+
+class Acted(Stamped):
+    type: Literal["acted"] = "acted"
+    action: Action
+
+
+class CommittedLate(Stamped):
+    type: Literal["committed_late"] = "committed_late"
+    commit: LateCommit
+
+
+class Drafted(Stamped):
+    """The model proposes an answer. It is not delivered until it has passed its checks."""
+
+    type: Literal["drafted"] = "drafted"
+    answer: str | None = None
+    """Absent if it is the text of the reply."""
+    output: Any = None
+    unchecked: bool | None = None
+    """The agent has no checks or guardrails for answers."""
+
+
+class AnswerChecked(Stamped):
+    type: Literal["answer_checked"] = "answer_checked"
+    by: Literal["runtime", "checks", "reflection", "reviewer"]
+    problems: list[str] = Field(default_factory=list)
+    """Empty if the answer passed."""
+    answer: str | None = None
+    """Set if the check rewrote it."""
+    output: Any = None
+    """The typed result, as validated."""
+    hold: Hold | None = None
+
+
+class Recap(Stamped):
+    """Stands in a context for the steps that have left it."""
+
+    type: Literal["recap"] = "recap"
+    state: State
+    conclusions: str = ""
+
+
+Entry = Annotated[
+    Started | Recap | Said | Decided | Observed | Told | StateChanged, Field(discriminator="type")
+]
+"""The events that make up a context: all that a prompt or a policy is built from."""
+
+
+class Compacted(Stamped):
+    type: Literal["compacted"] = "compacted"
+    keep: int
+    """How many of the context's latest entries stay."""
+    conclusions: str
+    clip: int | None = None
+    """Observations that stay are cut to this many characters."""
+    window: int | None = None
+    """The provider reported an overflow, so the run assumes this many tokens from now on."""
+
+
+class Inherited(Stamped):
+    """What a run takes over from the one that it continues."""
+
+    type: Literal["inherited"] = "inherited"
+    state: State
+    conclusions: str = ""
+    entries: list[Entry]
+    calls: int
+    runs: list[str]
+    """The latest runs of the conversation, oldest first."""
+    unsettled: list[Unsettled] = Field(default_factory=list)
+    observed: list[str] = Field(default_factory=list)
+    written: list[str] = Field(default_factory=list)
+
+
+class Continued(Stamped):
+    """The run went on in a new Temporal execution."""
+
+    type: Literal["continued"] = "continued"
+    previous: str
+    execution: str
+
+
+class Stopping(Stamped):
+    type: Literal["stopping"] = "stopping"
+    status: Ending
+    stop: StopReport
+
+
+class Ended(Stamped):
+    type: Literal["ended"] = "ended"
+    result: Result
+
+
+Event = Annotated[
+    Started
+    | Inherited
+    | Said
+    | MessageQueued
+    | MessageDropped
+    | SignalRefused
+    | Decided
+    | Consulted
+    | Gated
+    | GuardrailFired
+    | Observed
+    | Verified
+    | StateChanged
+    | Told
+    | Noted
+    | Withheld
+    | Twinned
+    | ReviewOpened
+    | DecisionJudged
+    | ReviewEscalated
+    | ReviewClosed
+    | Edited
+    | WriteStarted
+    | WriteDoubted
+    | WriteCleared
+    | Acted
+    | CommittedLate
+    | Drafted
+    | AnswerChecked
+    | Compacted
+    | Continued
+    | Stopping
+    | Ended,
+    Field(discriminator="type"),
+]
+
+ENTRY_TYPES = (Started, Said, Decided, Observed, Told, StateChanged)
+EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+def for_readers(event: Event) -> Event:
+    """The event as a trace or the store holds it: without the model's reasoning."""
+    if isinstance(event, Decided) and event.echo is not None:
+        return event.model_copy(update={"echo": None})
+    if isinstance(event, Inherited):
+        return event.model_copy(update={"entries": [_without_echo(e) for e in event.entries]})
+    return event
+
+
+def _without_echo(entry: Entry) -> Entry:
+    return entry.model_copy(update={"echo": None}) if isinstance(entry, Decided) else entry

@@ -1,0 +1,36 @@
+"""What one execution of a run hands to the next at continue-as-new."""
+
+from pydantic import Field
+
+from stepwell.schemas.base import Wire
+from stepwell.schemas.calls import Blob, LateCommit
+from stepwell.schemas.events import Event
+from stepwell.schemas.jobs import Job
+from stepwell.schemas.request import Message
+from stepwell.schemas.run import Run
+
+
+class Handover(Wire):
+    run: Run
+    """Without its context, calls and reviews if `parked` is set."""
+    parked: Blob | None = None
+    """The whole run, in the store."""
+    since: list[Event] = Field(default_factory=list)
+    """What happened while it was being put there."""
+    outbox: list[Event] = Field(default_factory=list)
+    """Events that no activity has carried yet."""
+    inbox: list[Message] = Field(default_factory=list)
+    late: list[LateCommit] = Field(default_factory=list)
+    was_reset: bool = False
+
+
+class PageJob(Job):
+    blob: Blob
+    offset: int = 0
+
+
+class Page(Wire):
+    """A slice of a long text. Offsets count characters."""
+
+    text: str
+    more: bool

@@ -1,0 +1,224 @@
+"""What the workflow asks of its activities, and what they answer."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.calls import Call, Firing, Observation
+from stepwell.schemas.events import (
+    Entry,
+    Event,
+    Finish,
+    Inherited,
+    Noted,
+    Purpose,
+    Timing,
+    Verified,
+)
+from stepwell.schemas.request import Request, User
+from stepwell.schemas.result import Spend
+from stepwell.schemas.reviews import Hold, Rule
+from stepwell.schemas.run import Clearance
+from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.state import Change
+
+TOOL = "tool:"
+START = "stepwell.start"
+INHERIT = "stepwell.inherit"
+SCREEN = "stepwell.screen"
+MODEL = "stepwell.model"
+GATE = "stepwell.gate"
+RECONCILE = "stepwell.reconcile"
+CHECK = "stepwell.check"
+RECORD = "stepwell.record"
+NOTIFY = "stepwell.notify"
+PARK = "stepwell.park"
+UNPARK = "stepwell.unpark"
+
+CONTEXT_QUERY = "stepwell.context"
+SNAPSHOT_QUERY = "stepwell.snapshot"
+LATE_SIGNAL = "stepwell.late"
+
+
+class Cursor(Wire):
+    """Names a context by digest, and says how to reach it from one that the worker may have."""
+
+    digest: str
+    base: str | None = None
+    since: int | None = None
+    """`base` plus the job's entries from this `seq` on make `digest`."""
+
+
+class Job(Wire):
+    """Any activity's input. Events reach history, and the store, by riding along."""
+
+    agent: str
+    events: list[Event] | None = None
+    fresh: int | None = None
+    """Events below this `seq` have ridden before, and come again only for the context."""
+    cursor: Cursor | None = None
+
+
+class ContextQuery(Wire):
+    digest: str
+    have: str | None = None
+    offset: int | None = None
+
+
+class ContextPage(Wire):
+    start: int
+    entries: list[Entry]
+    total: int
+
+
+class StartJob(Job):
+    request: Request
+
+
+class Screened(Wire):
+    """What the guardrails made of a text."""
+
+    text: str | None = None
+    """Set if it was rewritten."""
+    firings: list[Firing] = Field(default_factory=list)
+    blocked: str | None = None
+    hold: Hold | None = None
+
+
+class StartResult(Wire):
+    spec: AgentSpec
+    screened: Screened
+
+
+class InheritJob(Job):
+    user: User
+    after: str
+
+
+class InheritResult(Wire):
+    inherited: Inherited
+
+
+class ScreenJob(Job):
+    user: User
+    text: str
+    mask_only: bool = False
+
+
+class ModelJob(Job):
+    purpose: Purpose = "step"
+    model: int = 0
+    """The position in the agent's list of models."""
+    answer: str | None = None
+    """For reflection, the answer to judge."""
+    keep: int | None = None
+    """For a summary, how many of the latest entries it leaves out."""
+    room: int | None = None
+    """For a summary, the tokens that it may take."""
+
+
+class Reply(Wire):
+    text: str | None = None
+    calls: list[Call] = Field(default_factory=list)
+    finish: Finish = "stop"
+    model: str
+    endpoint: str | None = None
+    echo: Json | None = None
+    spend: Spend = Field(default_factory=Spend)
+    timing: Timing = Field(default_factory=Timing)
+    firings: list[Firing] | None = None
+    unchecked: bool | None = None
+    """The worker's agent has no check or guardrail for answers, so that activity is spared."""
+
+
+ModelFault = Literal["transient", "unavailable", "overflow", "content_filter"]
+"""The `type` of the ApplicationError with which a model activity fails."""
+
+
+class Attempt(Wire):
+    """One try at a write."""
+
+    key: str
+    number: int
+    in_doubt: bool = False
+    """An earlier attempt may have happened."""
+    execution: str | None = None
+    """The only execution in which the write is known not to have happened yet."""
+
+
+class CallJob(Job):
+    user: User
+    call: Call
+    untrusted: list[str] | None = None
+    clearance: Clearance | None = None
+    attempt: Attempt | None = None
+    earlier_runs: list[str] | None = None
+
+
+class Ruling(Wire):
+    """The gate's answer."""
+
+    verdict: Literal["allow", "deny", "review"]
+    reason: str
+    invalid: bool | None = None
+    """Denied because the call is malformed, not for lack of permission."""
+    arguments: Json | None = None
+    fingerprint: str | None = None
+    rules: list[Rule] | None = None
+    firings: list[Firing] | None = None
+
+
+class CallResult(Wire):
+    ruling: Ruling | None = None
+    outcome: Literal[
+        "returned",  # The tool ran to its end. For a write: it happened.
+        "refused",  # The gate or the tool said no. Nothing happened.
+        "again",  # Nothing happened, and another attempt may do better.
+        "unknown",  # A write may or may not have happened.
+        "reset",  # A write was not attempted, since it may have happened before a reset.
+    ]
+    observation: Observation | None = None
+    reason: str | None = None
+    execution: str | None = None
+    idempotent: bool | None = None
+    """As the worker's tool now is."""
+    running: bool | None = None
+    change: Change | None = None
+    verified: Verified | None = None
+    firings: list[Firing] | None = None
+    hold: Hold | None = None
+    """A person must see the observation before the model does."""
+    notes: list[Noted] | None = None
+    timing: Timing | None = None
+
+
+class Reconciled(Wire):
+    happened: bool | None = None
+    reason: str
+    rules: list[Rule] = Field(default_factory=list)
+    """Who may settle it, if it stays unknown."""
+
+
+class CheckJob(Job):
+    user: User
+    answer: str
+    output: Any = None
+    observed: list[str]
+    written: list[str]
+    earlier_runs: list[str] | None = None
+
+
+class CheckResult(Wire):
+    problems: list[str] = Field(default_factory=list)
+    output: Any = None
+    screened: Screened = Field(default_factory=Screened)
+
+
+class RecordJob(Job):
+    durable: bool = False
+    """Wait a moment for the store to commit, so that a worker's death cannot lose the events."""
+
+
+class Done(Wire):
+    """The answer of an activity that has nothing to say."""

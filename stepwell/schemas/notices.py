@@ -1,0 +1,32 @@
+"""What a notifier hears."""
+
+from datetime import datetime
+from typing import Literal
+
+from stepwell.schemas.base import Wire
+from stepwell.schemas.jobs import Job
+from stepwell.schemas.result import Ending, StopReport
+from stepwell.schemas.reviews import Closure, PendingReview
+
+NOTICE_WORKFLOW = "StepwellNotice"
+
+
+class Notice(Wire):
+    id: str
+    """The same on every delivery of this notice."""
+    type: Literal["review.opened", "review.escalated", "review.closed", "run.ended"]
+    at: datetime
+    seq: int
+    """Orders the notices of one run, which may arrive in any order."""
+    run_id: str
+    agent: str
+    user_id: str
+    review: PendingReview | None = None
+    closure: Closure | None = None
+    by: list[str] | None = None
+    status: Ending | None = None
+    stop: StopReport | None = None
+
+
+class NotifyJob(Job):
+    notice: Notice

@@ -1,0 +1,49 @@
+"""Wire types as Temporal payloads.
+
+Stepwell makes its own plain-JSON payloads, so it works on a client with any payload converter.
+A client's codec still applies.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from stepwell.schemas import limits
+from stepwell.schemas.base import Wire, loads
+
+W = TypeVar("W", bound=Wire)
+
+
+def raw(data: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+def pack(value: Wire) -> RawValue:
+    """For Stepwell's own eyes: fields that are null are left out."""
+    return raw(value.to_bytes())
+
+
+def publish(value: Wire) -> RawValue:
+    """For other programs: every field is present."""
+    return raw(value.model_dump_json().encode())
+
+
+def unpack(kind: type[W], value: RawValue) -> W:
+    return kind.model_validate_json(value.payload.data)
+
+
+def receive(args: Sequence[RawValue], most: int) -> dict[str, Any]:
+    """The one JSON object that another program sent. Raises ValueError for anything else."""
+    if len(args) != 1:
+        raise ValueError(f"expected one JSON object as the only argument, got {len(args)}")
+    payload = args[0].payload
+    if payload.metadata.get("encoding") != b"json/plain":
+        raise ValueError("expected a JSON object, in a payload with the encoding json/plain")
+    if len(payload.data) > most:
+        raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
+    body = loads(payload.data, limits.ARGUMENT_DEPTH + 1)
+    if not isinstance(body, dict):
+        raise ValueError("expected a JSON object")
+    return body

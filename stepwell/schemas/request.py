@@ -1,0 +1,66 @@
+"""What starts and steers a run."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from stepwell.schemas import limits
+from stepwell.schemas.base import Inbound, Json, Name, Seconds, size
+
+WORKFLOW = "AgentRun"
+TASK_QUEUE = "stepwell"
+
+
+def _within_limit(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    if size(text) > limits.INPUT_BYTES:
+        raise ValueError(f"is over the limit of {limits.INPUT_BYTES // limits.KB} KB")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_within_limit)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+
+
+class User(Inbound):
+    """A person: the one a run acts for, or a reviewer."""
+
+    id: Name
+    roles: list[Name] = Field(default_factory=list)
+    attributes: Json = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _small(self) -> Self:
+        if (self.roles or self.attributes) and len(self.to_bytes()) > limits.USER_BYTES:
+            raise ValueError(f"is over the limit of {limits.USER_BYTES // limits.KB} KB")
+        return self
+
+
+class Budget(Inbound):
+    """The most that a run may use. A request's budget can only lower the agent's."""
+
+    steps: Count | None = None
+    """Model replies, each with the calls it asks for."""
+    tokens: Count | None = None
+    seconds: Seconds | None = None
+    """Working time. Waiting for a person does not count."""
+
+
+class Request(Inbound):
+    """The one argument of the `AgentRun` workflow."""
+
+    agent: Name
+    input: Words
+    user: User
+    budget: Budget | None = None
+    after: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """An ended run of the same user, which this one continues."""
+
+
+class Message(Inbound):
+    """The body of the `message` signal: more words from the user."""
+
+    text: Words
+    id: Name | None = None
+    """A message that is sent twice with one id is read once."""

@@ -1,0 +1,103 @@
+"""What a run tells the outside: its status while it lives, its result when it ends."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stepwell.schemas.base import Wire
+from stepwell.schemas.calls import Action, Evidence, Unsettled
+from stepwell.schemas.reviews import PendingReview
+from stepwell.schemas.state import State
+
+Ending = Literal["completed", "blocked", "exhausted", "cancelled"]
+RunStatus = Literal["running", "waiting", Ending]
+
+StopReason = Literal[
+    "answered",
+    "cancelled",
+    "steps",
+    "tokens",
+    "time",
+    "no_permission",
+    "no_data",
+    "gave_up",
+    "repeated_failure",
+    "no_progress",
+    "rejected",
+    "guardrail",
+    "unverified",
+    "model_unavailable",
+    "model_refused",
+    "content_filter",
+    "context_overflow",
+    "store_unavailable",
+]
+
+
+class Spend(Wire):
+    """What model calls used."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated: bool | None = None
+    """The provider gave no counts, at least once."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Usage(Spend):
+    steps: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    seconds: float = 0
+    """Working time, up to the latest event."""
+    waited_seconds: float = 0
+
+
+class StopReport(Wire):
+    reason: StopReason
+    done: list[str] = Field(default_factory=list)
+    """The work that was done, in short."""
+    blocker: str | None = None
+    """Where the run stuck."""
+    next: str | None = None
+    """What to do next."""
+    who: Literal["user", "reviewer", "operator"] | None = None
+    """Who should do it."""
+
+
+class UnreadMessage(Wire):
+    id: str
+    text: str = ""
+    """Empty in a trace: the text was never screened, so only the run's own result holds it."""
+
+
+class Status(Wire):
+    """The answer to the `status` query."""
+
+    status: RunStatus
+    pending_reviews: list[PendingReview] = Field(default_factory=list)
+    state: State = Field(default_factory=State)
+    usage: Usage = Field(default_factory=Usage)
+    stop: StopReport | None = None
+
+
+class Result(Wire):
+    """The result of the `AgentRun` workflow."""
+
+    status: Ending
+    answer: str | None = None
+    """Set only if the run completed, which means that the answer passed its checks."""
+    output: Any = None
+    evidence: list[Evidence] = Field(default_factory=list)
+    actions: list[Action] = Field(default_factory=list)
+    actions_omitted: int = 0
+    """How many of the earliest actions only the trace holds, for lack of room."""
+    unsettled: list[Unsettled] = Field(default_factory=list)
+    limits: list[str] = Field(default_factory=list)
+    """What the answer does not rest on: calls that failed, information still missing."""
+    unread_messages: list[UnreadMessage] = Field(default_factory=list)
+    usage: Usage
+    stop: StopReport

@@ -1,0 +1,119 @@
+"""Reviews, the rules on who decides them, and decisions."""
+
+from datetime import datetime
+from typing import Literal, Self, get_args
+
+from pydantic import Field, StrictBool, model_validator
+
+from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire
+from stepwell.schemas.calls import Evidence
+from stepwell.schemas.request import Count, User
+
+DecisionKind = Literal["approve", "reject", "edit", "respond"]
+DECISIONS: tuple[DecisionKind, ...] = get_args(DecisionKind)
+ReviewKind = Literal["action", "outcome", "question"]
+Subject = Literal["call", "input", "observation", "answer"]
+Closure = Literal["approved", "rejected", "edited", "responded", "expired", "abandoned"]
+
+
+class Rule(Wire):
+    """Who must approve, and for how long the review stays open."""
+
+    roles: list[Name] = Field(default_factory=list)
+    """A reviewer needs one of these. Empty: no role is needed."""
+    quorum: Count = 1
+    by: Literal["others", "user", "anyone"] = "others"
+    """Whether the run's own user may not, must, or may decide."""
+    reviewers: list[Name] = Field(default_factory=list)
+    """If given, only the people with these ids."""
+    escalate_after: Seconds | None = None
+    escalate_to: list[Name] = Field(default_factory=list)
+    expires_after: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if bool(self.escalate_after) != bool(self.escalate_to):
+            raise ValueError("escalate_after and escalate_to go together")
+        if self.by == "user" and (self.quorum > 1 or self.escalate_to):
+            raise ValueError("the user's own confirmation takes no quorum and no escalation")
+        if self.reviewers and len(set(self.reviewers)) < self.quorum:
+            raise ValueError("the quorum is larger than the list of reviewers")
+        return self
+
+
+class Hold(Wire):
+    """A demand that a person look first."""
+
+    reason: str
+    rules: list[Rule]
+
+
+class Approval(Wire):
+    reviewer: User
+    at: datetime
+    comment: str | None = None
+
+
+class PendingReview(Wire):
+    id: str
+    run_id: str
+    """The run to send the decision to."""
+    kind: ReviewKind
+    tool: str | None = None
+    arguments: Json = Field(default_factory=dict)
+    """Exactly what will run: validated, with defaults filled in."""
+    reason: str
+    subject: Subject = "call"
+    """Other than `call`: a guardrail or a check holds back the text in `content`."""
+    content: str | None = None
+    call: str | None = None
+    key: str | None = None
+    """For an `outcome` review, the write's idempotency key."""
+    late_result: str | None = None
+    """For an `outcome` review, what the tool returned after its deadline."""
+    evidence: list[Evidence] = Field(default_factory=list)
+    rules: list[Rule]
+    """Each must be met."""
+    approvals: list[Approval] = Field(default_factory=list)
+    escalated_to: list[str] = Field(default_factory=list)
+    """The roles that escalation has let in so far."""
+    opened_at: datetime
+    expires_at: datetime | None = None
+
+
+class Decision(Inbound):
+    """The body of the `decide` update. A signal leaves `decision` out: its name says it."""
+
+    decision: DecisionKind
+    review_id: Name
+    reviewer: User
+    comment: str | None = Field(default=None, max_length=10_000)
+    decision_id: Name | None = None
+    """A decision that is sent twice with one id counts once."""
+    arguments: Json | None = None
+    """For `edit`: all the arguments, as they should run."""
+    message: str | None = Field(default=None, max_length=32_000)
+    """For `respond`: what the model is told."""
+    happened: StrictBool | None = None
+    """For `respond` to an `outcome` review."""
+    stop: StrictBool = False
+    """For `reject`: end the run."""
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if (self.arguments is not None) != (self.decision == "edit"):
+            raise ValueError("arguments: edit needs them, and no other decision takes them")
+        if (bool(self.message) or self.happened is not None) != (self.decision == "respond"):
+            raise ValueError("respond needs message or happened; no other decision takes them")
+        if self.stop and self.decision != "reject":
+            raise ValueError("stop: only reject takes it")
+        return self
+
+
+class Receipt(Wire):
+    """What became of a decision."""
+
+    applied: bool
+    reason: str
+    queued: bool = False
+    """No worker answered. Temporal holds the decision, and it will be judged when one is back."""

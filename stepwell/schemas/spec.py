@@ -1,0 +1,77 @@
+"""An agent as data. The first activity of a run returns this, which pins it in history."""
+
+import re
+from typing import Literal
+
+from pydantic import Field
+
+from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.request import Budget
+
+Risk = Literal["read", "write", "write_review"]
+
+PROMPT_VERSION = 1
+
+
+def alias_of(name: str) -> str:
+    """A name that every provider accepts. `ToolSpec.alias` also tells colliding ones apart."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
+
+
+class ToolSpec(Wire):
+    name: str
+    alias: str
+    """The name that providers see: they refuse dots and long names."""
+    description: str
+    parameters: Json
+    risk: Risk | Literal["control"]
+    """A `control` tool is a call to the runtime itself, and runs no activity."""
+    timeout: float = 30
+    attempts: int = 3
+    inline: bool = False
+    idempotent: bool = False
+    repeatable: bool = False
+    settles: list[str] = Field(default_factory=list)
+    archive: bool = False
+    """Offered only once some observation is out of the model's sight."""
+
+    @property
+    def writes(self) -> bool:
+        return self.risk in ("write", "write_review")
+
+
+class ModelSpec(Wire):
+    name: str
+    context_tokens: int
+    timeout: float
+    attempts: int
+
+
+class Tuning(Wire):
+    """The worker's settings that the workflow needs."""
+
+    heartbeat_timeout: float = 10
+    history_events: int = 4000
+    """A run continues as new once its history has grown by this many events, or bytes."""
+    history_bytes: int = 3 * 1024 * 1024
+
+
+class AgentSpec(Wire):
+    name: str
+    instructions: str
+    tools: list[ToolSpec]
+    models: list[ModelSpec]
+    """The model, then its fallbacks."""
+    budget: Budget
+    intake: bool = True
+    plan: bool = False
+    reflect: bool = False
+    hold_writes: bool = True
+    typed: bool = False
+    answer_attempts: int = 3
+    notifies: bool = False
+    tuning: Tuning = Field(default_factory=Tuning)
+    prompt_version: int = PROMPT_VERSION
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.tools if tool.name == name), None)
