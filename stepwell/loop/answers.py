@@ -1,0 +1,84 @@
+"""An answer is a draft until it has passed every check."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from stepwell.loop import calls, plan, reviews, stopping
+from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.base import clip
+from stepwell.schemas.jobs import CheckResult, Reply
+from stepwell.schemas.reviews import Closure, Decision
+from stepwell.schemas.run import Run
+
+Judge = Literal["runtime", "checks", "reflection", "reviewer"]
+
+UNUSABLE = {
+    "stop": "Your reply was empty.",
+    "length": "Your reply was cut off at the length limit. Be briefer.",
+    "oversized": (
+        f"Your reply was over the limit of {limits.REPLY_BYTES // limits.MB} MB and "
+        f"{limits.REPLY_CALLS} calls, so none of it was used."
+    ),
+}
+
+
+def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:
+    """A reply with no calls."""
+    if reply.finish == "refusal":
+        yield stopping.model_refused(reply.text)
+    elif reply.finish != "stop" or not reply.text:
+        yield from sent_back(run, "runtime", [UNUSABLE[reply.finish]])
+    else:
+        unchecked = reply.unchecked and not run.spec.typed
+        yield from drafted(run, ev.Drafted(unchecked=unchecked or None))
+
+
+def drafted(run: Run, draft: ev.Drafted) -> Iterator[ev.Event]:
+    yield draft
+    if problem := plan.unfinished(run):
+        yield from sent_back(run, "runtime", [problem])
+
+
+def sent_back(run: Run, by: Judge, problems: list[str]) -> Iterator[ev.Event]:
+    problems = [clip(problem, 1000) for problem in problems[:10]]
+    yield ev.AnswerChecked(by=by, problems=problems)
+    if run.progress.failed_answers >= run.spec.answer_attempts:
+        yield stopping.unverified(problems)
+    else:
+        listed = "\n".join(f"- {problem}" for problem in problems)
+        yield ev.Told(
+            text=f"That answer was not delivered:\n{listed}\n"
+            "Put this right, with tool calls if they are needed, and then answer again."
+        )
+
+
+def checked(run: Run, result: CheckResult) -> Iterator[ev.Event]:
+    screened = result.screened
+    for firing in screened.firings:
+        yield ev.GuardrailFired(firing=firing)
+    if problems := [*result.problems, *filter(None, [screened.blocked])]:
+        yield from sent_back(run, "checks", problems)
+    else:
+        yield ev.AnswerChecked(
+            by="checks", answer=screened.text, output=result.output, hold=screened.hold
+        )
+
+
+def reflected(run: Run, problems: list[str]) -> Iterator[ev.Event]:
+    if problems:
+        yield from sent_back(run, "reflection", problems)
+    else:
+        yield ev.AnswerChecked(by="reflection")
+
+
+def review(run: Run) -> ev.ReviewOpened:
+    assert run.draft and run.draft.hold
+    return reviews.opened(run, "action", run.draft.hold, subject="answer", content=run.draft.answer)
+
+
+def review_closed(run: Run, closure: Closure, decision: Decision | None) -> Iterator[ev.Event]:
+    if closure in ("approved", "responded"):
+        yield ev.AnswerChecked(by="reviewer", answer=decision.message if decision else None)
+    else:
+        yield from sent_back(run, "reviewer", [calls.refusal_text(closure, decision)])

@@ -1,0 +1,17 @@
+"""Collections that forget their oldest items, so that a run's size does not grow with its age."""
+
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def remember(items: list[T], item: T, most: int) -> None:
+    items.append(item)
+    del items[:-most]
+
+
+def keep(items: dict[str, T], key: str, value: T, most: int) -> T | None:
+    """Returns the value that had to go, if one did."""
+    items.pop(key, None)
+    items[key] = value
+    return items.pop(next(iter(items))) if len(items) > most else None

@@ -1,0 +1,83 @@
+"""A context: the entries from which a prompt, and the state that policies see, are built."""
+
+from collections.abc import Iterable, Sequence
+
+from stepwell.loop.state import changed
+from stepwell.schemas.base import dumps, size
+from stepwell.schemas.calls import Observation
+from stepwell.schemas.events import (
+    Decided,
+    Entry,
+    Observed,
+    Recap,
+    Said,
+    Started,
+    StateChanged,
+    Told,
+)
+from stepwell.schemas.state import State
+
+BYTES_A_TOKEN = 3
+"""In UTF-8 a Chinese character is three bytes and about one token. English is overcounted."""
+
+FRAME_TOKENS = 12
+
+
+def count_tokens(text: str) -> int:
+    return size(text) // BYTES_A_TOKEN
+
+
+def tokens_of(entry: Entry) -> int:
+    match entry:
+        case Observed(observation=seen):
+            text = seen.text + (seen.note or "")
+        case Decided():
+            calls = dumps([[call.tool, call.arguments] for call in entry.calls])
+            text = (entry.text or "") + calls + (dumps(entry.echo) if entry.echo else "")
+        case Said() | Told():
+            text = entry.text
+        case Recap():
+            text = entry.conclusions
+        case Started(spec=spec):
+            tools = [[tool.alias, tool.description, tool.parameters] for tool in spec.tools]
+            return count_tokens(spec.instructions + dumps(tools)) + 200
+        case StateChanged():
+            return 0
+    return count_tokens(text) + FRAME_TOKENS
+
+
+def state_after(state: State, entries: Iterable[Entry]) -> State:
+    for entry in entries:
+        if isinstance(entry, StateChanged):
+            state = changed(state, entry.change)
+        elif isinstance(entry, Recap):
+            state = entry.state
+    return state
+
+
+def observations(entries: Iterable[Entry]) -> list[Observation]:
+    return [entry.observation for entry in entries if isinstance(entry, Observed)]
+
+
+def task_of(entries: Sequence[Entry]) -> Said | None:
+    """The words that began the latest run."""
+    return next((e for e in reversed(entries) if isinstance(e, Said) and not e.message_id), None)
+
+
+def shortened(entries: Sequence[Entry], keep: int, length: int | None) -> list[Entry]:
+    """The latest `keep` entries, after the task if that is not among them."""
+    kept = [
+        _clipped(entry, length) if length and isinstance(entry, Observed) else entry
+        for entry in entries[len(entries) - keep :]
+        if not isinstance(entry, Started | Recap | StateChanged)
+    ]
+    task = task_of(entries)
+    return kept if task is None or any(entry is task for entry in kept) else [task, *kept]
+
+
+def _clipped(entry: Observed, length: int) -> Observed:
+    seen = entry.observation
+    if len(seen.text) <= length + 100:
+        return entry
+    text = f"{seen.text[:length]}\n[Cut short. read_observation has the rest, under {seen.id}.]"
+    return entry.model_copy(update={"observation": seen.model_copy(update={"text": text})})

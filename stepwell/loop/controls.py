@@ -1,0 +1,53 @@
+"""The tools through which the model speaks to the runtime itself."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from stepwell.schemas.base import Inbound
+
+Line = Annotated[str, Field(min_length=1, max_length=300)]
+
+
+class GiveUp(Inbound):
+    """Stop, because the task cannot be done. Use it only when no tool can take you further."""
+
+    reason: str = Field(min_length=1, max_length=2000)
+    next: str | None = Field(default=None, max_length=2000)
+    """What the user could do next."""
+
+
+class AskUser(Inbound):
+    """Ask the user for something that no tool can tell you, and wait for the answer."""
+
+    question: str = Field(min_length=1, max_length=4000)
+
+
+class Planned(Inbound):
+    text: Line
+    tool: Line | None = None
+    """The tool that does this step, if one does."""
+    assumes: dict[Line, Line] | None = Field(default=None, max_length=5)
+    """The values, by fact name, without which this step makes no sense."""
+
+
+class UpdatePlan(Inbound):
+    """Set the steps that remain. Steps already done stay on record."""
+
+    steps: list[Planned] = Field(max_length=20)
+
+
+class FinalAnswer(Inbound):
+    """Give your final answer."""
+
+    answer: str = Field(min_length=1)
+    """The answer in words, for the user."""
+    output: Any
+
+
+CONTROLS: dict[str, type[Inbound]] = {
+    "give_up": GiveUp,
+    "ask_user": AskUser,
+    "update_plan": UpdatePlan,
+    "final_answer": FinalAnswer,
+}

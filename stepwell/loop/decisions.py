@@ -1,0 +1,166 @@
+"""One set of rules for every decision, whether it came as a signal or as an update."""
+
+from collections.abc import Iterator
+
+from stepwell.loop import answers, calls, hearing, reviews, stopping, writes
+from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.base import brief, dumps, size
+from stepwell.schemas.jobs import Ruling
+from stepwell.schemas.reviews import Closure, Decision, PendingReview, Receipt
+from stepwell.schemas.run import Run
+
+MOST_APPROVALS = 20
+MOST_OPEN_BYTES = limits.MB + 256 * limits.KB
+
+
+def earlier_receipt(run: Run, decision: Decision) -> Receipt | None:
+    return run.receipts.get(reviews.receipt_key(decision)) if decision.decision_id else None
+
+
+def refusal(run: Run, decision: Decision) -> str | None:
+    """Why the decision cannot apply, short of what the gate says of an edit."""
+    review = run.review(decision.review_id)
+    if review is None:
+        if story := run.closed_reviews.get(decision.review_id):
+            return f"this review is closed: it {story}"
+        return "this run has no open review with that id"
+    if run.stopping:
+        return "the run is stopping"
+    return (
+        _wrong_kind(review, decision)
+        or reviews.barred(review, decision.reviewer, run.user.id)
+        or _adds_nothing(review, decision)
+        or _too_large(run, review, decision)
+    )
+
+
+def _wrong_kind(review: PendingReview, decision: Decision) -> str | None:
+    if review.kind == "outcome":
+        if decision.happened is None:
+            return "only respond, with happened set to true or false, settles an outcome review"
+        if review.late_result is not None and not decision.happened:
+            return "the write did happen: its tool returned after the deadline"
+    elif decision.happened is not None:
+        return "only an outcome review takes happened"
+    elif review.kind == "question" and decision.decision in ("approve", "edit"):
+        return "a question takes respond or reject"
+    elif review.subject != "call" and decision.decision == "edit":
+        return "this review has no arguments to edit; respond replaces its text"
+    return None
+
+
+def _adds_nothing(review: PendingReview, decision: Decision) -> str | None:
+    if decision.decision != "approve":
+        return None
+    if any(approval.reviewer.id == decision.reviewer.id for approval in review.approvals):
+        return f"{decision.reviewer.id} has already approved; the quorum needs other people"
+    if len(review.approvals) >= MOST_APPROVALS + sum(rule.quorum for rule in review.rules):
+        return "this review has all the approvals that it can hold"
+    return None
+
+
+def _too_large(run: Run, review: PendingReview, decision: Decision) -> str | None:
+    if decision.arguments is None:
+        return None
+    others = [other.arguments for other in run.reviews if other is not review]
+    if size(dumps([*others, decision.arguments])) > MOST_OPEN_BYTES:
+        return "with this edit, the run's open reviews would be too large to show"
+    return None
+
+
+def judge(run: Run, decision: Decision, ruling: Ruling | None = None) -> Iterator[ev.Event]:
+    """Apply or refuse a decision. An edit comes with the gate's ruling on its arguments."""
+    if reason := refusal(run, decision):
+        yield _judged(decision, False, reason)
+        return
+    review = run.review(decision.review_id)
+    assert review is not None
+    if decision.decision == "approve":
+        yield from _approve(run, review, decision)
+    elif decision.decision == "edit":
+        assert ruling is not None
+        yield from _edit(run, review, decision, ruling)
+    else:
+        closure: Closure = "rejected" if decision.decision == "reject" else "responded"
+        yield _judged(decision, True, closure)
+        yield from _close(run, review, closure, [decision.reviewer.id], decision)
+        if decision.stop:
+            yield stopping.rejected(review, decision)
+
+
+def fall_due(run: Run) -> Iterator[ev.Event]:
+    """Escalate and expire whatever has waited long enough. Expiry never approves."""
+    for review in list(run.reviews):
+        if review.expires_at and review.expires_at <= run.now:
+            yield from _close(run, review, "expired", [], None)
+            continue
+        for at, roles in reviews.escalations(review):
+            if at <= run.now:
+                yield ev.ReviewEscalated(review_id=review.id, roles=roles)
+
+
+def _judged(decision: Decision, applied: bool, reason: str) -> ev.DecisionJudged:
+    if decision.arguments:
+        decision = decision.model_copy(update={"arguments": brief(decision.arguments)})
+    return ev.DecisionJudged(decision=decision, applied=applied, reason=reason)
+
+
+def _approve(run: Run, review: PendingReview, decision: Decision) -> Iterator[ev.Event]:
+    approvals = [*review.approvals, reviews.approval_of(decision, run.now)]
+    lacking = reviews.approvals_lacking(review.rules, approvals, run.user.id, review.escalated_to)
+    yield _judged(
+        decision, True, f"counted; {lacking} more must approve" if lacking else "approved"
+    )
+    if not lacking:
+        yield from _close(run, review, "approved", [a.reviewer.id for a in approvals], decision)
+
+
+def _edit(
+    run: Run, review: PendingReview, decision: Decision, ruling: Ruling
+) -> Iterator[ev.Event]:
+    call = run.open_call(review.call)
+    assert call is not None and decision.arguments is not None
+    yield from calls.verdict(call, ruling, edit=True)
+    if ruling.verdict == "deny":
+        yield _judged(decision, False, f"the gate refused the edit: {ruling.reason}")
+        return
+    editor = reviews.approval_of(decision, run.now)
+    rules, escalated_to = ruling.rules or [], review.escalated_to
+    lacking = rules and reviews.approvals_lacking(rules, [editor], run.user.id, escalated_to)
+    waits = f"edited; the new arguments wait for {lacking} more to approve, in a new review"
+    yield _judged(decision, True, waits if lacking else "edited and approved")
+    by = [decision.reviewer.id]
+    yield ev.ReviewClosed(review_id=review.id, closure="edited", by=by, comment=decision.comment)
+    yield ev.Edited(
+        call=call.call.id,
+        by=editor.reviewer,
+        before=brief(review.arguments),
+        arguments=decision.arguments,
+    )
+    if ruling.verdict == "review":
+        counts = any(
+            not reviews.objection(r, editor.reviewer, run.user.id, escalated_to) for r in rules
+        )
+        opening = calls.action_review(
+            run, call, ruling, approvals=[editor] if counts else [], escalated_to=escalated_to
+        )
+        yield opening
+        if not lacking:
+            yield ev.ReviewClosed(review_id=opening.review.id, closure="approved", by=by)
+
+
+def _close(
+    run: Run, review: PendingReview, closure: Closure, by: list[str], decision: Decision | None
+) -> Iterator[ev.Event]:
+    comment = decision.comment if decision else None
+    yield ev.ReviewClosed(review_id=review.id, closure=closure, by=by, comment=comment)
+    if review.kind == "outcome":
+        assert decision is not None  # An outcome review never expires.
+        yield from writes.outcome_given(run, review, decision)
+    elif review.subject == "input":
+        yield from hearing.review_closed(run, review, closure, decision)
+    elif review.subject == "answer":
+        yield from answers.review_closed(run, closure, decision)
+    else:
+        yield from calls.review_closed(run, review, closure, decision)

@@ -1,0 +1,75 @@
+"""The one way out of a run: close what is open, and build the result from the record."""
+
+from collections.abc import Iterator
+
+from stepwell.loop import calls, writes
+from stepwell.loop.replies import describe
+from stepwell.schemas import events as ev
+from stepwell.schemas.calls import Call
+from stepwell.schemas.result import Result, StopReport, UnreadMessage
+from stepwell.schemas.run import Run
+
+DONE_SHOWN = 20
+
+
+def wound_up(run: Run) -> Iterator[ev.Event]:
+    """Every call gets an observation, so that a run that continues this one has a whole context."""
+    for review in list(run.reviews):
+        yield ev.ReviewClosed(review_id=review.id, closure="abandoned")
+    for call in list(run.calls):
+        if call.phase in ("done", "twin"):
+            continue
+        if call.doubt and call.late_result is not None:
+            yield from writes.confirmed_late(run, call)
+        elif call.doubt:
+            yield from calls.observe(run, call, writes.unknown(call))
+        elif call.withheld:
+            yield from calls.withhold(run, call, "The run ended before a person had looked.")
+        else:
+            yield from calls.answer(run, call, "held", "The run ended before this call could run.")
+
+
+def result_of(run: Run) -> Result:
+    assert run.stopping is not None
+    draft = run.draft if run.stopping.status == "completed" else None
+    ledger = run.ledger
+    return Result(
+        status=run.stopping.status,
+        answer=draft.answer if draft else None,
+        output=draft.output if draft else None,
+        evidence=list(run.evidence),
+        actions=list(ledger.actions),
+        actions_omitted=ledger.omitted,
+        unsettled=list(ledger.unsettled),
+        limits=_limits(run),
+        unread_messages=[UnreadMessage(id=message_id) for message_id in run.unread],
+        usage=run.usage.model_copy(),
+        stop=_report(run, run.stopping.stop),
+    )
+
+
+def _limits(run: Run) -> list[str]:
+    state = run.state
+    lines = [f"{tool} came to nothing: {why}" for tool, why in run.setbacks.items()]
+    lines += [
+        f"It is not known whether {w.tool} ({w.call}) happened." for w in run.ledger.unsettled
+    ]
+    lines += [f"No tool settled: {item}" for item in state.missing]
+    lines += [f"The run saw untrusted text from {tool}." for tool in state.untrusted]
+    return lines
+
+
+def _report(run: Run, report: StopReport) -> StopReport:
+    ledger = run.ledger
+    written = {action.call for action in ledger.actions}
+    reads = [seen for seen in run.evidence if seen.id not in written][-DONE_SHOWN:]
+    done = [f"Read {describe(Call(tool=r.tool, arguments=r.arguments))}" for r in reads]
+    done += [
+        f"Wrote {describe(Call(tool=action.tool, arguments=action.arguments))}"
+        for action in ledger.actions[-DONE_SHOWN:]
+    ]
+    update: dict[str, object] = {"done": done}
+    if ledger.unsettled:
+        listed = ", ".join(f"{write.tool} (key {write.key})" for write in ledger.unsettled[:10])
+        update |= {"who": "operator", "next": f"Find out whether this write happened: {listed}."}
+    return report.model_copy(update=update)

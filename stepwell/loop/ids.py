@@ -1,0 +1,30 @@
+"""Digests, keys and ids. Changing any of these breaks runs that are under way."""
+
+import hashlib
+import json
+from typing import Any
+
+from stepwell.schemas.base import Json
+from stepwell.schemas.run import Run
+
+
+def digest(*parts: Any, length: int = 32) -> str:
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def fingerprint(tool: str, arguments: Json) -> str:
+    return digest(tool, arguments, length=24)
+
+
+def idempotency_key(run: Run, write: str) -> str:
+    """The key for the next occurrence of the write with this fingerprint.
+
+    An attempt that certainly did not happen is no occurrence, so the next one reuses its key.
+    """
+    occurrence = run.ledger.occurrences.get(write, run.ledger.floor) + 1
+    return digest("write", run.origin, write, occurrence)
+
+
+def review_id(run: Run, *subject: Any) -> str:
+    return "rv-" + digest("review", run.origin, run.review_count, *subject, length=16)

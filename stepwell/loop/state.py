@@ -1,0 +1,60 @@
+"""How a change applies to the state, and how the state is put to the model."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from stepwell.schemas.base import clip
+from stepwell.schemas.state import Change, State
+
+T = TypeVar("T")
+
+MOST_FACTS = 100
+MOST_ITEMS = 30
+SHOWN_FACTS = 30
+
+
+def changed(state: State, change: Change) -> State:
+    """A new state. Lists are bounded, and the oldest items give way."""
+    gone = {*(change.retracted or ()), *(fact.key for fact in change.facts or ())}
+    facts = [fact for fact in state.facts if fact.key not in gone] + (change.facts or [])
+    settled = {item.casefold() for item in change.settled or ()}
+    missing = _joined(state.missing, change.missing)
+    lowered = {*(change.unflagged or ()), *(flag.text for flag in change.flags or ())}
+    flags = [flag for flag in state.flags if flag.text not in lowered] + (change.flags or [])
+    return State(
+        goal=change.goal or state.goal,
+        claims=_joined(state.claims, change.claims),
+        facts=facts[-MOST_FACTS:],
+        missing=[item for item in missing if item.casefold() not in settled],
+        flags=flags[-MOST_ITEMS:],
+        plan=state.plan if change.plan is None else change.plan,
+        replan=state.replan if change.replan is None else change.replan or None,
+        untrusted=_joined(state.untrusted, change.untrusted),
+    )
+
+
+def _joined(old: list[T], new: Iterable[T] | None) -> list[T]:
+    return list(dict.fromkeys([*old, *new]))[-MOST_ITEMS:] if new else old
+
+
+def short_form(state: State) -> str:
+    """Empty while the state says no more than the user's own words do."""
+    lines = []
+    if (goal := state.goal) and goal.kind:
+        lines.append(f"Goal: {goal.text}")
+        lines += _line("Done when", goal.criteria)
+    lines += _line("The user claims (not checked)", state.claims)
+    facts = state.facts[-SHOWN_FACTS:]
+    lines += _line(
+        "Observed facts", [f"{f.key} = {clip(f.value, 200)} [{f.source}]" for f in facts]
+    )
+    lines += _line("Still missing", state.missing)
+    lines += _line("Risks", [flag.text for flag in state.flags])
+    lines += _line("Plan", [f"{n}. {s.text} ({s.status})" for n, s in enumerate(state.plan, 1)])
+    if state.replan:
+        lines.append(f"Revise the plan with update_plan before going on: {state.replan}")
+    return "\n".join(lines)
+
+
+def _line(label: str, items: list[str]) -> list[str]:
+    return [f"{label}: {'; '.join(items)}"] if items else []
