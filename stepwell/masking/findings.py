@@ -1,0 +1,18 @@
+"""What can be found, and what stands in its place."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+Kind = Literal["api_key", "card", "national_id", "phone", "email"]
+
+DEFAULT_KINDS: tuple[Kind, ...] = ("api_key", "card", "national_id")
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    placeholder: str
+
+
+Finder = Callable[[str], Iterator[Finding]]
