@@ -1,0 +1,64 @@
+"""What the store says about runs and reviews, across runs."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from pydantic import Field
+
+from stepwell.schemas.base import Wire
+from stepwell.schemas.result import RunStatus
+from stepwell.schemas.reviews import PendingReview
+from stepwell.schemas.trace import Interruption
+
+Item = TypeVar("Item", bound=Wire)
+
+
+class Page(Wire, Generic[Item]):
+    items: list[Item]
+    cursor: str | None = None
+    """Pass it back, with the same filters, for the next page. Absent on the last."""
+
+
+class RunSummary(Wire):
+    run_id: str
+    agent: str | None = None
+    """Absent, like `user_id`, if the request was malformed or the run's start is not stored yet."""
+    user_id: str | None = None
+    status: RunStatus | Interruption
+    stop_reason: str | None = None
+    error: str | None = None
+    """Why the workflow failed or was terminated."""
+    after: str | None = None
+    started_at: datetime
+    updated_at: datetime
+    ended_at: datetime | None = None
+    steps: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, if known."""
+    actions: int = 0
+    open_reviews: int = 0
+
+
+class ReviewSummary(Wire):
+    review: PendingReview
+    agent: str | None = None
+    user_id: str | None = None
+
+
+class PurgeReport(Wire):
+    purged: int = 0
+    live: int = 0
+    """Runs that matched, and were left because they have not ended."""
+
+
+class SyncReport(Wire):
+    seen: int = 0
+    """Runs that were compared with Temporal."""
+    repaired: int = 0
+    """Runs whose rows changed."""
+    failed: dict[str, str] = Field(default_factory=dict)
+    """For each run that could not be repaired, why."""

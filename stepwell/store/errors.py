@@ -1,0 +1,71 @@
+"""What can go wrong with the store, and which of those a driver's error amounts to."""
+
+import sqlite3
+
+import asyncpg  # type: ignore[import-untyped]
+from sqlalchemy import exc
+
+from stepwell.schemas.base import clean, clip
+from stepwell.store.location import Location
+
+
+class StoreError(Exception):
+    """The store could not do what was asked."""
+
+
+class StoreUnavailable(StoreError):
+    """The database cannot be reached or is too busy. Trying again later may help."""
+
+
+class StoreMisconfigured(StoreError):
+    """Nothing will work until an operator changes the URL, the grants or the schema."""
+
+
+DRIVER_ERRORS = (
+    exc.SQLAlchemyError,
+    sqlite3.Error,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    OSError,
+    OverflowError,
+)
+
+# Classes of SQLSTATE, and SQLite's primary result codes.
+_PASSING = {"08", "25", "40", "53", "55", "57", "58"} | {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_PROTOCOL,
+}
+_LASTING = {"28", "3D", "3F", "42"} | {
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+}
+
+
+def translated(error: BaseException, location: Location) -> StoreError:
+    """The message holds neither the password nor the values of a statement."""
+    cause = getattr(error, "orig", None) or error
+    said = location.without_password(str(cause)).strip().partition("\n")[0]
+    why = clip(clean(said), 300) or (
+        "it did not answer in time" if isinstance(cause, TimeoutError) else type(cause).__name__
+    )
+    code = _code(cause)
+    if code in _LASTING or isinstance(cause, asyncpg.ClientConfigurationError):
+        return StoreMisconfigured(f"The database at {location} cannot be used: {why}")
+    lost = isinstance(error, OSError | exc.TimeoutError | asyncpg.InternalClientError)
+    if code in _PASSING or lost or getattr(error, "connection_invalidated", False):
+        return StoreUnavailable(f"The database at {location} is unavailable: {why}")
+    return StoreError(f"The database at {location} refused a statement: {why}")
+
+
+def _code(cause: BaseException) -> str | int | None:
+    if state := getattr(cause, "sqlstate", None):
+        return str(state)[:2]
+    code = getattr(cause, "sqlite_errorcode", None)
+    return code and code & 0xFF

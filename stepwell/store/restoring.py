@@ -1,0 +1,141 @@
+"""Making a run's rows agree with its history. The history wins, and what it overrules is kept."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import count, takewhile
+from typing import Any, Protocol
+
+from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from stepwell.schemas import events as ev
+from stepwell.schemas.trace import Interruption
+from stepwell.store import rows
+from stepwell.store import tables as t
+from stepwell.store.audit import Encoded, encoded, label, row_of
+from stepwell.store.codec import Codec
+from stepwell.store.database import LONG_SECONDS, Database
+from stepwell.store.projection import Projection, RunRow
+
+CLOSING = timedelta(minutes=1)
+"""How long the store may know of a run's end before its history shows it."""
+
+
+class History(Protocol):
+    """What Temporal holds of a run."""
+
+    @property
+    def events(self) -> Sequence[ev.Event]: ...
+    @property
+    def request(self) -> Mapping[str, Any]: ...
+    @property
+    def started_at(self) -> datetime: ...
+    @property
+    def closed_at(self) -> datetime | None: ...
+    @property
+    def interruption(self) -> Interruption | None: ...
+    @property
+    def error(self) -> str | None: ...
+
+
+async def restore(db: Database, run_id: str, history: History) -> bool:
+    """Whether anything changed."""
+    told = {event.seq: encoded(db.codec, event) for event in history.events}
+    began = history.events[0].at if history.events else history.started_at
+    async with db.writing([run_id], LONG_SECONDS) as connection:
+        purged = (await rows.load_tombstones(connection, [run_id])).get(run_id)
+        if purged and began <= purged:
+            return False
+        before = (await rows.load_runs(connection, [run_id])).get(run_id)
+        stored = await _bodies(connection, run_id)
+        overruled = _overruled(db.codec, stored, told, _is_all(history, before))
+        if overruled:
+            await _supersede(db, connection, run_id, overruled, before.user_id if before else None)
+        kept = {seq: body for seq, body in stored.items() if seq not in overruled}
+        added = [row_of(run_id, item) for seq, item in told.items() if seq not in kept]
+        projection = _projected(db.codec, run_id, history, kept)
+        if not overruled and not added and projection.run == before:
+            return False
+        await db.put(connection, t.events, added)
+        for table in (t.reviews, t.review_roles, t.run_tools):
+            await connection.execute(delete(table).where(table.c.run_id == run_id))
+        await rows.save(db, connection, [projection])
+    return True
+
+
+async def abandon(db: Database, run_id: str, error: str) -> bool:
+    """Close a live run that has no history any more. Whether there was one."""
+    async with db.writing([run_id]) as connection:
+        run = (await rows.load_runs(connection, [run_id])).get(run_id)
+        if run is None or run.ended_at:
+            return False
+        projection = Projection(run)
+        await rows.load_open_reviews(db, connection, {run_id: projection})
+        projection.interrupt("terminated", error, datetime.now(UTC))
+        await rows.save(db, connection, [projection])
+    return True
+
+
+async def _bodies(connection: AsyncConnection, run_id: str) -> dict[int, str]:
+    query = select(t.events.c.seq, t.events.c.body).filter_by(run_id=run_id, superseded=0)
+    return {row.seq: row.body for row in await connection.execute(query)}
+
+
+def _is_all(history: History, run: RunRow | None) -> bool:
+    """Whether stored events past the history's last are wrong, and not merely ahead of it."""
+    if history.closed_at:
+        return True
+    if run is None or run.ended_at is None or run.interrupted:
+        return False
+    return run.ended_at < max(history.started_at, datetime.now(UTC) - CLOSING)
+
+
+def _overruled(
+    codec: Codec, stored: Mapping[int, str], told: Mapping[int, Encoded], is_all: bool
+) -> set[int]:
+    both = stored.keys() & told.keys()
+    wrong = {seq for seq in both if not codec.same_event(stored[seq], told[seq].body)}
+    if wrong or is_all:
+        last = max(told, default=-1)
+        wrong.update(seq for seq in stored if seq > last)
+    return wrong
+
+
+async def _supersede(
+    db: Database, connection: AsyncConnection, run_id: str, seqs: set[int], user_id: str | None
+) -> None:
+    latest = select(func.max(t.supersessions.c.number)).filter_by(run_id=run_id)
+    number = (await connection.scalar(latest) or 0) + 1
+    note = {"run_id": run_id, "number": number, "at": datetime.now(UTC), "user_id": user_id}
+    await db.put(connection, t.supersessions, [note])
+    mark = update(t.events).filter_by(run_id=run_id, superseded=0, seq=bindparam("old"))
+    await connection.execute(mark.values(superseded=number), [{"old": seq} for seq in seqs])
+
+
+def _projected(codec: Codec, run_id: str, history: History, kept: Mapping[int, str]) -> Projection:
+    """Events before the history's first are past retention, so a gap among them is stepped over."""
+    told = history.events
+    first, after = (told[0].seq, told[-1].seq + 1) if told else (0, 0)
+    earlier = [codec.event(kept[seq]) for seq in sorted(kept) if seq < first]
+    ahead = [codec.event(kept[seq]) for seq in takewhile(kept.__contains__, count(after))]
+    projection = Projection(_requested(run_id, history))
+    projection.run.last_seq = max([after - 1, *kept])
+    for event in (*earlier, *told, *ahead):
+        projection.apply(event)
+    if history.interruption:
+        at = history.closed_at or projection.run.updated_at
+        projection.interrupt(history.interruption, history.error, at)
+    return projection
+
+
+def _requested(run_id: str, history: History) -> RunRow:
+    """The row of a run with no events. Its request may be malformed."""
+
+    def text(body: object, name: str) -> str | None:
+        value = body.get(name) if isinstance(body, Mapping) else None
+        return label(value) if isinstance(value, str) else None
+
+    run = RunRow(run_id, history.started_at, history.started_at)
+    run.agent = text(history.request, "agent")
+    run.user_id = text(history.request.get("user"), "id")
+    return run

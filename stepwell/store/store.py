@@ -1,0 +1,138 @@
+"""The store, as the rest of Stepwell sees it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Self, get_args
+
+from stepwell.schemas.base import clean, to_seconds
+from stepwell.schemas.calls import Blob, LateCommit, Observation
+from stepwell.schemas.events import CommittedLate, Event
+from stepwell.schemas.listing import Page, PurgeReport, ReviewSummary, RunSummary
+from stepwell.schemas.result import RunStatus
+from stepwell.schemas.trace import Interruption
+from stepwell.store import content, listing, purging, restoring, rows
+from stepwell.store.database import Database
+
+STATUSES = (*get_args(RunStatus), *get_args(Interruption))
+
+
+class Store:
+    """Runs, reviews and events in PostgreSQL or SQLite.
+
+    The URL defaults to `STEPWELL_DATABASE_URL`, and else to a file under `STEPWELL_HOME`. Nothing
+    is opened until it is needed. Every method has a time limit, and raises `StoreError` for trouble
+    with the database and `ValueError` for a bad argument.
+    """
+
+    def __init__(self, url: str | None = None) -> None:
+        self.database = Database(url)
+
+    def __repr__(self) -> str:
+        return f"Store({self.database.location})"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def prepare(self) -> None:
+        """Migrate SQLite, or check that PostgreSQL has been migrated."""
+        await self.database.prepare()
+
+    async def upgrade(self) -> None:
+        """Migrate either database. Any number of processes may do so at once."""
+        await self.database.upgrade()
+
+    async def close(self) -> None:
+        """Close the connections. A later call opens new ones."""
+        await self.database.close()
+
+    async def run(self, run_id: str) -> RunSummary | None:
+        async with self.database.reading() as connection:
+            found = await rows.load_runs(connection, [clean(run_id)])
+        return next((RunSummary(**vars(run)) for run in found.values()), None)
+
+    async def events(self, run_id: str) -> list[Event]:
+        """The current timeline, up to its first gap."""
+        return await content.events(self.database, clean(run_id))
+
+    async def observations(
+        self,
+        run_ids: Sequence[str],
+        call_id: str | None = None,
+        *,
+        containing: str | None = None,
+        limit: int = 50,
+    ) -> list[Observation]:
+        """Newest first. `containing` ignores case, and keeps all whose text is in a blob."""
+        named = [clean(run_id) for run_id in run_ids]
+        return await content.observations(self.database, named, call_id, containing, limit)
+
+    async def put_blob(self, run_id: str, text: str) -> Blob:
+        """Keep a text until every run that refers to it has been purged."""
+        return await content.put_blob(self.database, clean(run_id), text)
+
+    async def blob(self, digest: str) -> str | None:
+        return await content.blob(self.database, clean(digest))
+
+    async def record_late(self, commit: LateCommit) -> None:
+        """Note a write that returned after its run had ended. Noting it again changes nothing."""
+        await content.record_late(self.database, commit)
+
+    async def late_commits(self, run_id: str) -> list[CommittedLate]:
+        """Oldest first. They are no part of the run's sequence, so only `at` is stamped."""
+        return await content.late_commits(self.database, clean(run_id))
+
+    async def runs(
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        status: str | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[RunSummary]:
+        """Newest first. `tool` is one that the model asked for; the times bound a run's start."""
+        if status is not None and status not in STATUSES:
+            raise ValueError(f"status: must be one of {', '.join(STATUSES)}")
+        filters = {"agent": agent, "user_id": user, "status": status}
+        return await listing.runs(self.database, filters, tool, since, until, limit, cursor)
+
+    async def reviews(
+        self,
+        roles: Sequence[str] | None = None,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[ReviewSummary]:
+        """Open reviews, by earliest expiry and then by age.
+
+        `roles` keeps those that a reviewer with these roles could decide. That leaves out the
+        ones that only the run's own user may.
+        """
+        filters = {"agent": agent, "user_id": user}
+        return await listing.reviews(self.database, roles, filters, limit, cursor)
+
+    async def purge(
+        self, *, older_than: float | timedelta | None = None, user: str | None = None
+    ) -> PurgeReport:
+        """Remove ended runs: those that ended this long ago, a user's, or those that are both."""
+        if older_than is None and user is None:
+            raise ValueError("purge needs older_than or user")
+        before = None
+        if older_than is not None:
+            now, seconds = datetime.now(UTC), to_seconds(older_than)
+            if not seconds >= 0:
+                raise ValueError("older_than: must not be negative")
+            before = now - timedelta(seconds=min(seconds, now.timestamp()))
+        return await purging.purge(self.database, before, user and clean(user))
+
+    async def restore(self, run_id: str, history: restoring.History) -> bool:
+        """Make a run's rows agree with its history, and say whether they changed."""
+        return await restoring.restore(self.database, clean(run_id), history)

@@ -1,0 +1,206 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone, so it is converted going in and restored coming out."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+metadata = MetaData()
+
+# The record: what runs did. Only a purge deletes from these.
+
+events = Table(
+    "events",
+    metadata,
+    _key("run_id"),
+    _key("superseded", Integer),  # 0 in the current timeline; else see `supersessions`.
+    _key("seq", Integer),
+    _required("at", Moment),
+    _required("step", Integer),
+    _required("type"),
+    Column("tool", Text),
+    Column("call", Text),
+    Column("verdict", Text),
+    Column("review_id", Text),
+    Column("reviewer", Text),
+    Column("write_key", Text),
+    _required("body"),
+    _partial("events_observed", "run_id", "call", where="type = 'observed'"),
+)
+
+supersessions = Table(
+    "supersessions",
+    metadata,
+    _key("run_id"),
+    _key("number", Integer),
+    _required("at", Moment),
+    Column("user_id", Text),  # Of the run that was replaced: a reused id may change hands.
+)
+
+late_commits = Table(
+    "late_commits",
+    metadata,
+    _key("run_id"),
+    _key("write_key"),
+    _key("attempt", Integer),
+    _required("at", Moment),
+    _required("tool"),
+    _required("call"),
+    _required("body"),
+)
+
+blobs = Table(
+    "blobs",
+    metadata,
+    _key("digest"),
+    _required("size", Integer),
+    _required("body", LargeBinary),
+)
+
+blob_refs = Table(
+    "blob_refs",
+    metadata,
+    _key("run_id"),
+    _key("digest"),
+    Index("blob_refs_digest", "digest"),
+)
+
+# Projections of the current timeline.
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("run_id"),
+    Column("origin", Text),
+    Column("agent", Text),
+    Column("user_id", Text),
+    _required("status"),
+    Column("stop_reason", Text),
+    Column("error", Text),
+    Column("after", Text),
+    _required("started_at", Moment),
+    _required("updated_at", Moment),
+    Column("ended_at", Moment),
+    _required("steps", Integer),
+    _required("model_calls", Integer),
+    _required("tool_calls", Integer),
+    _required("input_tokens", BigInteger),
+    _required("output_tokens", BigInteger),
+    Column("cost", Double),
+    _required("actions", Integer),
+    _required("open_reviews", Integer),
+    _required("next_seq", Integer),  # The events before it have been projected.
+    _required("last_seq", Integer),  # The highest stored. From `next_seq` up, there is a gap.
+    Index("runs_started", "started_at", "run_id"),
+    Index("runs_agent", "agent", "started_at", "run_id"),
+    Index("runs_user", "user_id", "started_at", "run_id"),
+    Index("runs_status", "status", "started_at", "run_id"),
+)
+
+run_tools = Table(
+    "run_tools",
+    metadata,
+    _key("run_id"),
+    _key("tool"),
+    _required("started_at", Moment),
+    Index("run_tools_tool", "tool", "started_at", "run_id"),
+)
+
+_URGENCY = ("due_at", "opened_at", "run_id", "review_id")
+
+reviews = Table(
+    "reviews",
+    metadata,
+    _key("run_id"),
+    _key("review_id"),
+    Column("agent", Text),
+    Column("user_id", Text),
+    _required("kind"),
+    Column("tool", Text),
+    Column("call", Text),
+    _required("opened_at", Moment),
+    Column("expires_at", Moment),
+    _required("due_at", Moment),  # `expires_at`, or the far future, so that an index can sort it.
+    Column("closed_at", Moment),
+    Column("closure", Text),
+    Column("closed_by", Text),
+    _required("body"),
+    _partial("reviews_open", *_URGENCY, where="closed_at IS NULL"),
+    _partial("reviews_open_agent", "agent", *_URGENCY, where="closed_at IS NULL"),
+    _partial("reviews_open_user", "user_id", *_URGENCY, where="closed_at IS NULL"),
+)
+
+review_roles = Table(
+    "review_roles",
+    metadata,
+    _key("run_id"),
+    _key("review_id"),
+    _key("role"),  # One that may decide this open review. Empty: no role is needed.
+    _required("due_at", Moment),
+    _required("opened_at", Moment),
+    Index("review_roles_role", "role", *_URGENCY),
+)
+
+# Bookkeeping.
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    _key("run_digest"),  # A run id may name its user, so only its hash stays.
+    _required("ended_at", Moment),
+)
+
+checks = Table(
+    "checks",
+    metadata,
+    _key("run_id"),
+    _required("mark"),  # How far the history had got when a sweep last compared it.
+    _required("at", Moment),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    _key("scope"),
+    _required("at", Moment),
+)
