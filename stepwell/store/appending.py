@@ -35,7 +35,8 @@ async def append(db: Database, batch: Batch) -> Outcome:
     outcome = Outcome()
     async with db.writing(batch) as connection:
         runs = await rows.load_runs(connection, batch)
-        purged = await rows.load_tombstones(connection, batch.keys() - runs.keys())
+        unbegun = [each for each in batch if each not in runs or runs[each].origin is None]
+        purged = await rows.load_tombstones(connection, unbegun)
         stored = await _overlap(connection, runs, batch)
         added, ready = [], {}
         for run_id, items in batch.items():
@@ -84,7 +85,7 @@ def _new(
     """The events that the store lacks, or None if only the history can say what is right."""
     if purged:
         items = [item for item in items if item.event.at > purged]
-        if items and not any(item.event.seq == 0 for item in items):
+        if items and run is None and not any(item.event.seq == 0 for item in items):
             return None  # A new run under the old id, or the purged one after a reset.
     elif run and run.origin:
         # What is older than the run belongs to an earlier one with the same id.

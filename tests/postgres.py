@@ -1,0 +1,115 @@
+"""A real PostgreSQL on loopback, for tests and benchmarks.
+
+The programs come from `PG_BIN`, the PATH or `pg_config`. Failing those, conda-forge's build is
+installed once into the user's cache.
+"""
+
+import fcntl
+import os
+import pwd
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+PROGRAMS = ("initdb", "pg_ctl", "postgres", "createdb")
+USER = "stepwell"
+
+
+def _candidates() -> Iterator[Path]:
+    if named := os.environ.get("PG_BIN"):
+        yield Path(named)
+    if found := shutil.which("initdb"):
+        yield Path(found).resolve().parent
+    if found := shutil.which("pg_config"):
+        said = subprocess.run([found, "--bindir"], capture_output=True, text=True, check=False)
+        yield Path(said.stdout.strip())
+    yield _from_conda_forge()
+
+
+def _from_conda_forge() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    if os.geteuid() == 0:
+        cache = Path("/var/cache")  # The server's account cannot enter root's home.
+    prefix = cache / "stepwell-postgresql"
+    cache.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "installed").exists():
+            conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+            if conda is None:
+                raise RuntimeError("Install PostgreSQL or micromamba, or set PG_BIN.")
+            shutil.rmtree(prefix, ignore_errors=True)
+            channel = ["--override-channels", "-c", "conda-forge"]
+            _run([conda, "create", "-y", "-p", prefix, *channel, "postgresql"])
+            (prefix / "installed").touch()
+    return prefix / "bin"
+
+
+def _run(command: list[Any], **options: Any) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+
+
+class Postgres:
+    """A server with its own directory and port, so that any number can run at once."""
+
+    def __init__(self, *, durable: bool = False) -> None:
+        self.password = secrets.token_hex(12)
+        self._durable = durable
+        self._databases = 0
+
+    def __enter__(self) -> Self:
+        self._bin = next(d for d in _candidates() if all((d / p).exists() for p in PROGRAMS))
+        self._home = Path(tempfile.mkdtemp(prefix="stepwell-pg-"))
+        self._data = self._home / "data"
+        self._account: dict[str, Any] = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._home, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        secret = self._home / "password"
+        secret.write_text(self.password)
+        secret.chmod(0o644)
+        login = ["-U", USER, "-A", "scram-sha-256", f"--pwfile={secret}"]
+        self._call("initdb", "-D", self._data, *login, "-E", "UTF8", "--locale=C", "--no-sync")
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        with (self._data / "postgresql.conf").open("a") as settings:
+            settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\n")
+            settings.write(f"unix_socket_directories = ''\nfsync = {self._durable}\n")
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.running:
+            self._call("pg_ctl", "-D", self._data, "-m", "immediate", "stop")
+        shutil.rmtree(self._home)
+
+    @property
+    def running(self) -> bool:
+        return (self._data / "postmaster.pid").exists()
+
+    def start(self) -> None:
+        if not self.running:
+            self._call("pg_ctl", "-D", self._data, "-l", self._home / "log", "-w", "start")
+
+    def stop(self) -> None:
+        self._call("pg_ctl", "-D", self._data, "-m", "fast", "-w", "stop")
+
+    def new_database(self) -> str:
+        """The URL of an empty database."""
+        self._databases += 1
+        name = f"db{self._databases}"
+        self._call("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", USER, name)
+        return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    def _call(self, program: str, *arguments: Any) -> None:
+        env = {"PATH": os.environ.get("PATH", ""), "LC_ALL": "C", "PGPASSWORD": self.password}
+        _run([self._bin / program, *arguments], cwd=self._home, env=env, **self._account)
