@@ -34,6 +34,11 @@ class Cut:
     """Tokens for the conclusions."""
     window: int | None = None
 
+    @property
+    def wants_summary(self) -> bool:
+        """Not where there is hardly room for one, nor where only long results are cut."""
+        return self.room >= 100 and self.clip is None
+
 
 def _size(run: Run) -> int:
     return run.context_tokens + context.count_tokens(short_form(run.state))

@@ -66,7 +66,7 @@ def task_of(entries: Sequence[Entry]) -> Said | None:
 
 def shortened(entries: Sequence[Entry], keep: int, length: int | None) -> list[Entry]:
     """The latest `keep` entries, after the task if that is not among them."""
-    kept = [
+    kept: list[Entry] = [
         _clipped(entry, length) if length and isinstance(entry, Observed) else entry
         for entry in entries[len(entries) - keep :]
         if not isinstance(entry, Started | Recap | StateChanged)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from stepwell.loop import answers, calls, hearing, reviews, stopping, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
-from stepwell.schemas.base import brief, dumps, size
+from stepwell.schemas.base import Json, brief, dumps, size
 from stepwell.schemas.jobs import Ruling
+from stepwell.schemas.request import User
 from stepwell.schemas.reviews import Closure, Decision, PendingReview, Receipt
 from stepwell.schemas.run import Run
 
@@ -72,7 +73,7 @@ def _too_large(run: Run, review: PendingReview, decision: Decision) -> str | Non
 def judge(run: Run, decision: Decision, ruling: Ruling | None = None) -> Iterator[ev.Event]:
     """Apply or refuse a decision. An edit comes with the gate's ruling on its arguments."""
     if reason := refusal(run, decision):
-        yield _judged(decision, False, reason)
+        yield judged(decision, False, reason)
         return
     review = run.review(decision.review_id)
     assert review is not None
@@ -83,7 +84,7 @@ def judge(run: Run, decision: Decision, ruling: Ruling | None = None) -> Iterato
         yield from _edit(run, review, decision, ruling)
     else:
         closure: Closure = "rejected" if decision.decision == "reject" else "responded"
-        yield _judged(decision, True, closure)
+        yield judged(decision, True, closure)
         yield from _close(run, review, closure, [decision.reviewer.id], decision)
         if decision.stop:
             yield stopping.rejected(review, decision)
@@ -100,18 +101,21 @@ def fall_due(run: Run) -> Iterator[ev.Event]:
                 yield ev.ReviewEscalated(review_id=review.id, roles=roles)
 
 
-def _judged(decision: Decision, applied: bool, reason: str) -> ev.DecisionJudged:
+def judged(decision: Decision, applied: bool, reason: str) -> ev.DecisionJudged:
+    """The words of a refused decision were never screened, so they are not kept."""
+    update: Json = {"reviewer": User(id=decision.reviewer.id, roles=decision.reviewer.roles)}
     if decision.arguments:
-        decision = decision.model_copy(update={"arguments": brief(decision.arguments)})
+        update["arguments"] = brief(decision.arguments)
+    if not applied:
+        update |= {"comment": None, "message": decision.message and "(not kept)"}
+    decision = decision.model_copy(update=update)
     return ev.DecisionJudged(decision=decision, applied=applied, reason=reason)
 
 
 def _approve(run: Run, review: PendingReview, decision: Decision) -> Iterator[ev.Event]:
     approvals = [*review.approvals, reviews.approval_of(decision, run.now)]
     lacking = reviews.approvals_lacking(review.rules, approvals, run.user.id, review.escalated_to)
-    yield _judged(
-        decision, True, f"counted; {lacking} more must approve" if lacking else "approved"
-    )
+    yield judged(decision, True, f"counted; {lacking} more must approve" if lacking else "approved")
     if not lacking:
         yield from _close(run, review, "approved", [a.reviewer.id for a in approvals], decision)
 
@@ -123,13 +127,13 @@ def _edit(
     assert call is not None and decision.arguments is not None
     yield from calls.verdict(call, ruling, edit=True)
     if ruling.verdict == "deny":
-        yield _judged(decision, False, f"the gate refused the edit: {ruling.reason}")
+        yield judged(decision, False, f"the gate refused the edit: {ruling.reason}")
         return
     editor = reviews.approval_of(decision, run.now)
     rules, escalated_to = ruling.rules or [], review.escalated_to
     lacking = rules and reviews.approvals_lacking(rules, [editor], run.user.id, escalated_to)
     waits = f"edited; the new arguments wait for {lacking} more to approve, in a new review"
-    yield _judged(decision, True, waits if lacking else "edited and approved")
+    yield judged(decision, True, waits if lacking else "edited and approved")
     by = [decision.reviewer.id]
     yield ev.ReviewClosed(review_id=review.id, closure="edited", by=by, comment=decision.comment)
     yield ev.Edited(

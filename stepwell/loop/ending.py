@@ -29,7 +29,11 @@ def wound_up(run: Run) -> Iterator[ev.Event]:
             yield from calls.answer(run, call, "held", "The run ended before this call could run.")
 
 
-def result_of(run: Run) -> Result:
+def ended(run: Run) -> ev.Ended:
+    return ev.Ended(result=_result(run))
+
+
+def _result(run: Run) -> Result:
     assert run.stopping is not None
     draft = run.draft if run.stopping.status == "completed" else None
     ledger = run.ledger
@@ -42,10 +46,21 @@ def result_of(run: Run) -> Result:
         actions_omitted=ledger.omitted,
         unsettled=list(ledger.unsettled),
         limits=_limits(run),
-        unread_messages=[UnreadMessage(id=message_id) for message_id in run.unread],
+        unread_messages=_unread(run),
         usage=run.usage.model_copy(),
         stop=_report(run, run.stopping.stop),
     )
+
+
+def final_result(run: Run) -> Result | None:
+    """The recorded result, with the messages and late commits that came as it was being recorded."""
+    update = {"unread_messages": _unread(run), "actions": list(run.ledger.actions)}
+    return run.result.model_copy(update=update) if run.result else None
+
+
+def _unread(run: Run) -> list[UnreadMessage]:
+    refused = [UnreadMessage(id=key, reason=reason) for key, reason in run.turned_away.items()]
+    return [*refused, *(UnreadMessage(id=key) for key in run.unread)]
 
 
 def _limits(run: Run) -> list[str]:

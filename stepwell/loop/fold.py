@@ -18,16 +18,19 @@ A call moves through these phases, and from any of them to `done` when it is obs
 """
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 from stepwell.loop import context, ledger, progress, reviews
-from stepwell.loop.bounded import remember
+from stepwell.loop.bounded import keep, remember
 from stepwell.loop.state import changed, short_form
 from stepwell.schemas import events as ev
+from stepwell.schemas.base import clip
 from stepwell.schemas.result import RunStatus, Spend, Status
 from stepwell.schemas.run import Clearance, Draft, OpenCall, Progress, Run
 
 MOST_MESSAGE_IDS = 500
+MOST_TURNED_AWAY = 100
 
 
 def begin(event: ev.Started) -> Run:
@@ -45,14 +48,20 @@ def begin(event: ev.Started) -> Run:
     )
 
 
+def advance(run: Run, now: datetime) -> None:
+    """Time passes. While a review is open it counts as waiting, not as work."""
+    if now == run.now or run.result:
+        return
+    passed = (now - run.now).total_seconds()
+    if run.reviews:
+        run.usage.waited_seconds = round(run.usage.waited_seconds + passed, 3)
+    else:
+        run.usage.seconds = round(run.usage.seconds + passed, 3)
+    run.now = now
+
+
 def apply(run: Run, event: ev.Event) -> None:
-    if event.at != run.now:
-        passed = (event.at - run.now).total_seconds()
-        if run.reviews:
-            run.usage.waited_seconds = round(run.usage.waited_seconds + passed, 3)
-        else:
-            run.usage.seconds = round(run.usage.seconds + passed, 3)
-        run.now = event.at
+    advance(run, event.at)
     run.seq = event.seq + 1
     if handler := _HANDLERS.get(type(event)):
         handler(run, event)
@@ -98,9 +107,17 @@ def _no_longer_unread(run: Run, event: ev.Said | ev.MessageDropped) -> None:
     run.unread = [each for each in run.unread if each != event.message_id]
 
 
+def _turned_away(run: Run, event: ev.MessageDropped | ev.SignalRefused) -> None:
+    if event.message_id:
+        keep(run.turned_away, event.message_id, clip(event.reason, 200), MOST_TURNED_AWAY)
+    if isinstance(event, ev.MessageDropped):
+        _no_longer_unread(run, event)
+
+
 def _message_queued(run: Run, event: ev.MessageQueued) -> None:
     remember(run.message_ids, event.message_id, MOST_MESSAGE_IDS)
     run.unread.append(event.message_id)
+    run.turned_away.pop(event.message_id, None)
 
 
 def _spent(run: Run, spend: Spend) -> None:
@@ -226,14 +243,15 @@ def _stopping(run: Run, event: ev.Stopping) -> None:
 
 
 def _ended(run: Run, event: ev.Ended) -> None:
-    run.result = event.result
+    run.result, run.usage = event.result, event.result.usage.model_copy()
 
 
 _HANDLERS: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.Inherited: _inherited,
     ev.Said: _said,
     ev.MessageQueued: _message_queued,
-    ev.MessageDropped: _no_longer_unread,
+    ev.MessageDropped: _turned_away,
+    ev.SignalRefused: _turned_away,
     ev.Decided: _decided,
     ev.Consulted: _consulted,
     ev.Gated: _gated,

@@ -4,9 +4,12 @@ Facts, claims, context, untrusted marks and unsettled writes carry over. The goa
 belong to the old task, and approvals to the old calls, so they do not.
 """
 
-from stepwell.loop import compaction, context
+from itertools import chain
+
+from stepwell.loop import compaction, context, ending, fold, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
+from stepwell.schemas.jobs import CallResult
 from stepwell.schemas.run import Run
 from stepwell.schemas.state import State
 
@@ -14,7 +17,19 @@ MOST_BYTES = 1200 * limits.KB
 MOST_RUNS = 20
 
 
+def _wind_up(run: Run) -> None:
+    """A run that was terminated never closed its calls. A write in flight stays in doubt."""
+    lost = CallResult(outcome="unknown", reason="The run was terminated during the attempt.")
+    started = [call for call in run.calls if call.phase == "started"]
+    rules = [*(writes.attempted(run, call, lost) for call in started), ending.wound_up(run)]
+    for event in chain(*rules):
+        event.seq, event.at, event.step = run.seq, run.now, run.usage.steps
+        fold.apply(run, event)
+
+
 def inherited(ended: Run) -> ev.Inherited:
+    if ended.result is None:
+        _wind_up(ended)
     entries = ended.context
     recap = next((entry for entry in entries if isinstance(entry, ev.Recap)), None)
     conclusions = recap.conclusions if recap else ""

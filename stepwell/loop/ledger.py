@@ -12,6 +12,7 @@ MOST_ACTION_BYTES = 256 * limits.KB
 def on_started(run: Run, event: ev.WriteStarted) -> None:
     if call := run.open_call(event.call):
         call.phase, call.key, call.attempts = "started", event.key, event.attempt
+        call.started_at = event.at
 
 
 def on_doubted(run: Run, event: ev.WriteDoubted) -> None:

@@ -114,6 +114,7 @@ def _doubted(run: Run, call: OpenCall, result: CallResult, retry: bool) -> ev.Wr
         ),
         retry=retry,
         running=bool(result.running or (earlier and earlier.running)),
+        lost=bool(result.lost or (earlier and earlier.lost)),
         reset=result.execution if result.outcome == "reset" else None,
     )
 

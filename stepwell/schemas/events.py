@@ -235,6 +235,8 @@ class WriteDoubted(Stamped):
     """The tool is idempotent, and has attempts left."""
     running: bool = False
     """The attempt is known to be running still."""
+    lost: bool = False
+    """The worker fell silent. It may be dead, or it may yet wake and go on."""
     reset: str | None = None
     """Nothing was attempted: the run was reset, and this is the new execution's id."""
 

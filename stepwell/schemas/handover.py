@@ -24,6 +24,11 @@ class Handover(Wire):
     was_reset: bool = False
 
 
+def is_handover(data: bytes) -> bool:
+    """A workflow that Temporal retries or runs by cron also continues one, but from a request."""
+    return data.startswith(b'{"run":')
+
+
 class PageJob(Job):
     blob: Blob
     offset: int = 0
@@ -34,3 +39,8 @@ class Page(Wire):
 
     text: str
     more: bool
+
+
+def page_of(text: str, offset: int) -> Page:
+    end = offset + 300_000  # At most 1.2 MB, whatever the characters.
+    return Page(text=text[offset:end], more=end < len(text))

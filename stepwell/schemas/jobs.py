@@ -184,6 +184,7 @@ class CallResult(Wire):
     idempotent: bool | None = None
     """As the worker's tool now is."""
     running: bool | None = None
+    lost: bool | None = None
     change: Change | None = None
     verified: Verified | None = None
     firings: list[Firing] | None = None

@@ -30,3 +30,5 @@ class Notice(Wire):
 
 class NotifyJob(Job):
     notice: Notice
+    notifier: int
+    """The position in the agent's list of notifiers."""

@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from stepwell.schemas import limits
-from stepwell.schemas.base import Wire, loads
+from stepwell.schemas.base import Wire, explain, loads, tidy
 
 W = TypeVar("W", bound=Wire)
 
@@ -32,6 +32,18 @@ def publish(value: Wire) -> RawValue:
 
 def unpack(kind: type[W], value: RawValue) -> W:
     return kind.model_validate_json(value.payload.data)
+
+
+def checked(kind: type[W], fields: dict[str, Any], most: int = limits.PAYLOAD_BYTES) -> W:
+    """What a client is about to send, judged as the run would judge it. Raises ValueError."""
+    plain = {k: v.model_dump() if isinstance(v, Wire) else v for k, v in fields.items()}
+    try:
+        value = kind.model_validate(tidy(plain, limits.ARGUMENT_DEPTH + 1))
+        if len(value.to_bytes()) > most:
+            raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
+    except ValueError as error:
+        raise ValueError(explain(error)) from None
+    return value
 
 
 def receive(args: Sequence[RawValue], most: int) -> dict[str, Any]:

@@ -72,6 +72,7 @@ class UnreadMessage(Wire):
     id: str
     text: str = ""
     """Empty in a trace: the text was never screened, so only the run's own result holds it."""
+    reason: str = "the run ended first"
 
 
 class Status(Wire):

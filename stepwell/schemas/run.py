@@ -38,6 +38,7 @@ class OpenCall(Wire):
     """Of the arguments as the model gave them, before any edit."""
     key: str | None = None
     attempts: int = 0
+    started_at: datetime | None = None
     doubt: WriteDoubted | None = None
     cleared_for: str | None = None
     """The execution, made by a reset, in which this write is known not to have happened."""
@@ -133,6 +134,8 @@ class Run(Wire):
     receipts: dict[str, Receipt] = Field(default_factory=dict)
     message_ids: list[str] = Field(default_factory=list)
     unread: list[str] = Field(default_factory=list)
+    turned_away: dict[str, str] = Field(default_factory=dict)
+    """Why, for each message that was refused or blocked."""
 
     stopping: Stopping | None = None
     result: Result | None = None

@@ -69,7 +69,7 @@ class AgentSpec(Wire):
     hold_writes: bool = True
     typed: bool = False
     answer_attempts: int = 3
-    notifies: bool = False
+    notifiers: int = 0
     tuning: Tuning = Field(default_factory=Tuning)
     prompt_version: int = PROMPT_VERSION
 

@@ -1,0 +1,152 @@
+"""One Agent Run."""
+
+import asyncio
+from collections.abc import Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from stepwell.loop import ending, moves, stopping
+from stepwell.loop.fold import status_of
+from stepwell.schemas import jobs
+from stepwell.schemas.payloads import pack, publish, unpack
+from stepwell.schemas.request import WORKFLOW
+from stepwell.schemas.result import Result, Status
+from stepwell.workflows import acting, beginning, thinking
+from stepwell.workflows.desk import Desk
+from stepwell.workflows.display import Display
+from stepwell.workflows.handover import Relay
+from stepwell.workflows.journal import Journal
+from stepwell.workflows.mail import Mail
+from stepwell.workflows.notices import Notices
+from stepwell.workflows.work import Work, cancelled
+
+CLOSING_ROUNDS = 10
+
+
+# The workflow, its signals and its updates are all dynamic, and so receive their arguments raw.
+# With typed arguments, a body that does not fit is dropped in silence or fails every task.
+@workflow.defn(dynamic=True)
+class AgentRun:
+    def __init__(self) -> None:
+        self.journal = Journal()
+        self.work = Work(self.journal)
+        self.mail = Mail(self.journal)
+        self.display = Display(self.journal)
+        self.desk = Desk(self.work, self.mail, self.display)
+        self.notices = Notices(self.journal)
+        self.relay = Relay(self.work, self.mail, self.desk, self.quiet)
+
+    @workflow.run
+    async def run(self, args: Sequence[RawValue]) -> RawValue:
+        if workflow.info().workflow_type != WORKFLOW:
+            raise NotImplementedError(f"This task queue serves the workflow type {WORKFLOW} only.")
+        living = asyncio.create_task(self.live(args))
+        while True:
+            try:
+                return publish(await asyncio.shield(living))
+            except asyncio.CancelledError:  # The loop sees the request, and stops in good order.
+                if living.cancelled() or not cancelled():
+                    raise
+
+    async def live(self, args: Sequence[RawValue]) -> Result:
+        if not await self.relay.take_over(args):
+            await beginning.begin(self.work, args)
+        # A fault in a helper must fail the workflow task, where it shows, and not pass unseen.
+        tasks = [self.drive(), self.desk.serve(), self.notices.send()]
+        done, _ = await workflow.wait(
+            map(asyncio.create_task, tasks), return_when="FIRST_COMPLETED"
+        )
+        result = done[0].result()
+        assert result is not None
+        return result
+
+    async def drive(self) -> Result:
+        work, run = self.work, self.journal.run
+        while True:
+            await self.desk.cleared()
+            self.desk.note_late_commits()
+            if (reason := workflow.cancellation_reason()) is not None and not run.stopping:
+                work.record(stopping.cancelled(reason))
+            if self.relay.due():
+                await self.relay.hand_over()
+                continue
+            self.journal.tick()
+            self.display.refresh()
+            match moves.next_move(run):
+                case moves.Record(event):
+                    work.record(event)
+                case moves.Listen():
+                    await thinking.listen(work, self.mail.oldest())
+                case moves.Understand():
+                    await thinking.understand(work)
+                case moves.Compact(cut):
+                    await thinking.compact(work, cut)
+                case moves.Think():
+                    await thinking.think(work)
+                case moves.Read(calls):
+                    await acting.read(work, calls)
+                case moves.Gate(call):
+                    await acting.gate(work, call)
+                case moves.Repeat(call):
+                    acting.repeat(work, call)
+                case moves.Write(call):
+                    await acting.write(work, call, self.relay.was_reset)
+                case moves.Reconcile(call, write):
+                    await acting.reconcile(work, call, write)
+                case moves.Check():
+                    await thinking.check(work)
+                case moves.Reflect():
+                    await thinking.reflect(work)
+                case moves.Wait():
+                    await self.wait()
+                case moves.Finish():
+                    return await self.finish()
+
+    async def wait(self) -> None:
+        turn = self.desk.turns
+        await self.work.flush()
+        await workflow.wait_condition(lambda: self.desk.turns != turn or cancelled())
+
+    async def finish(self) -> Result:
+        run = self.journal.run
+        self.work.record(ending.wound_up(run))
+        self.work.record(ending.ended(run))
+        self.display.refresh()
+        for _ in range(CLOSING_ROUNDS):  # Signals may still arrive, and each is accounted for.
+            await self.work.drain()
+            await workflow.wait_condition(self.quiet)
+            self.desk.note_late_commits()
+            if not self.journal.backlog:
+                break
+        result = ending.final_result(run)
+        assert result is not None
+        return self.mail.with_unread_text(result)
+
+    def quiet(self) -> bool:
+        return self.desk.idle and self.notices.idle and workflow.all_handlers_finished()
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, args: Sequence[RawValue]) -> None:
+        self.desk.take(name, args, is_update=False)
+
+    @workflow.update(dynamic=True)
+    async def update(self, name: str, args: Sequence[RawValue]) -> RawValue:
+        return publish(await self.desk.take(name, args, is_update=True).receipt())
+
+    @workflow.query
+    def status(self) -> RawValue:
+        if not self.journal.begun:
+            return publish(Status(status="running"))
+        status = status_of(self.journal.run)
+        if status.status == "waiting" and not self.desk.idle:
+            status.status = "running"
+        return publish(status)
+
+    @workflow.query(name=jobs.CONTEXT_QUERY)
+    def context(self, query: RawValue) -> RawValue:
+        return pack(self.journal.page(unpack(jobs.ContextQuery, query)))
+
+    @workflow.query(name=jobs.SNAPSHOT_QUERY)
+    def snapshot(self, offset: RawValue) -> RawValue:
+        return pack(self.relay.page(int(offset.payload.data)))

@@ -1,0 +1,54 @@
+"""From a request to a run. A request that cannot be served fails the workflow, here and only here."""
+
+from collections.abc import Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from stepwell.loop import hearing, stopping
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.base import explain
+from stepwell.schemas.payloads import receive
+from stepwell.schemas.request import Request
+from stepwell.workflows.work import Failed, Terms, Work, as_code
+
+
+async def begin(work: Work, args: Sequence[RawValue]) -> None:
+    try:
+        request = Request.model_validate(receive(args, limits.PAYLOAD_BYTES))
+        inherited = await _inherit(work, request)
+        job = jobs.StartJob(agent=request.agent, request=request)
+        terms = Terms(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
+        start = await work.do(jobs.START, job, jobs.StartResult, terms)
+    except ValueError as error:
+        raise _refusal(f"The request is malformed: {explain(error)}") from None
+    except Failed as error:
+        raise _refusal(error.message) from None
+    info = workflow.info()
+    work.journal.begin(
+        ev.Started(
+            run_id=info.workflow_id,
+            origin=f"{info.namespace}/{info.first_execution_run_id}",
+            user=request.user,
+            after=request.after,
+            spec=start.spec,
+            budget=stopping.lowered(start.spec.budget, request.budget),
+        )
+    )
+    if inherited:
+        work.record(inherited)
+    work.record(hearing.heard(work.run, request.input, start.screened))
+
+
+async def _inherit(work: Work, request: Request) -> ev.Inherited | None:
+    if request.after is None:
+        return None
+    job = jobs.InheritJob(agent=request.agent, user=request.user, after=request.after)
+    terms = Terms(timeout=300, summary=as_code(f"Continue {request.after}"))
+    return (await work.do(jobs.INHERIT, job, jobs.InheritResult, terms)).inherited
+
+
+def _refusal(message: str) -> ApplicationError:
+    return ApplicationError(message, type="BadRequest", non_retryable=True)

@@ -1,0 +1,154 @@
+"""Where signals and updates arrive. They are judged one at a time, in the order they came."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from stepwell.loop import decisions, reviews, writes
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.base import Json, clean, clip, explain
+from stepwell.schemas.calls import LateCommit
+from stepwell.schemas.payloads import receive
+from stepwell.schemas.request import Message
+from stepwell.schemas.reviews import DECISIONS, Decision, Receipt
+from stepwell.workflows import acting, thinking
+from stepwell.workflows.display import Display
+from stepwell.workflows.mail import Mail
+from stepwell.workflows.work import Work
+
+
+@dataclass
+class Ticket:
+    name: str
+    args: Sequence[RawValue]
+    is_update: bool
+    answer: Receipt | None = None
+
+    async def receipt(self) -> Receipt:
+        await workflow.wait_condition(lambda: self.answer is not None)
+        assert self.answer is not None
+        return self.answer
+
+
+class Desk:
+    def __init__(self, work: Work, mail: Mail, display: Display) -> None:
+        self._work, self._mail, self._display = work, mail, display
+        self._queue: deque[Ticket] = deque()
+        self.late: list[LateCommit] = []
+        self.turns = 0
+        """How many tickets and deadlines this execution has dealt with."""
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    def take(self, name: str, args: Sequence[RawValue], *, is_update: bool) -> Ticket:
+        ticket = Ticket(name, args, is_update)
+        self._queue.append(ticket)
+        return ticket
+
+    async def cleared(self) -> None:
+        if self._queue:
+            await workflow.wait_condition(lambda: self.idle)
+
+    def note_late_commits(self) -> None:
+        """Between moves only: while an attempt is in flight, its own result may still come."""
+        while self.late:
+            self._work.record(writes.committed_late(self._work.run, self.late.pop(0)))
+
+    async def serve(self) -> None:
+        work = self._work
+        while True:
+            await self._ticket_or_deadline()
+            seq = work.run.seq
+            work.record(decisions.fall_due(work.run))
+            while self._queue:
+                self._queue[0].answer = await self._judge(self._queue[0])
+                self._queue.popleft()
+                self.turns += 1
+                work.record(decisions.fall_due(work.run))
+            if work.run.seq != seq:
+                self.turns += 1
+                self._display.refresh()
+                if not work.run.result:
+                    await work.flush()
+
+    async def _ticket_or_deadline(self) -> None:
+        run = self._work.run
+        deadline = reviews.next_deadline(run)
+        seconds = max((deadline - workflow.now()).total_seconds(), 0.001) if deadline else None
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(self._queue) or reviews.next_deadline(run) != deadline,
+                timeout=None if self._queue else seconds,
+                timeout_summary="Until a review escalates or expires",
+            )
+
+    async def _judge(self, ticket: Ticket) -> Receipt:
+        body: Json = {}
+        try:
+            most = limits.PAYLOAD_BYTES if ticket.name == "message" else limits.DECISION_BYTES
+            body = receive(ticket.args, most)
+            letter = _read(ticket, body)
+        except ValueError as error:
+            name, reason = clip(clean(ticket.name), 100), explain(error)
+            given = body.get("id") if ticket.name == "message" else None
+            message_id = clip(given, 256) if isinstance(given, str) else None
+            self._work.record(ev.SignalRefused(signal=name, reason=reason, message_id=message_id))
+            return Receipt(applied=False, reason=reason)
+        if isinstance(letter, Message):
+            return self._mail.accept(letter)
+        if isinstance(letter, LateCommit):
+            self.late.append(letter)
+            return Receipt(applied=True, reason="noted")
+        return decisions.earlier_receipt(self._work.run, letter) or await self._decide(letter)
+
+    async def _decide(self, decision: Decision) -> Receipt:
+        work, run = self._work, self._work.run
+        refusal = decisions.refusal(run, decision) or await self._screen(decision)
+        review, ruling = run.review(decision.review_id), None
+        call = run.open_call(review.call) if review else None
+        if not refusal and call and decision.arguments is not None:
+            ruling = await acting.ruling_on(work, call.call, decision.arguments)
+        receipt = None
+        refused = [decisions.judged(decision, False, refusal)] if refusal else None
+        for event in refused or decisions.judge(run, decision, ruling):
+            work.record(event)
+            if isinstance(event, ev.DecisionJudged):
+                receipt = Receipt(applied=event.applied, reason=event.reason)
+        assert receipt is not None
+        return receipt
+
+    async def _screen(self, decision: Decision) -> str | None:
+        """Mask the decision's words. A user's answer to a question is input, and judged as such."""
+        review = self._work.run.review(decision.review_id)
+        for field in ("comment", "message"):
+            if text := getattr(decision, field):
+                is_input = field == "message" and review is not None and review.kind == "question"
+                screened = await thinking.screen(self._work, text, mask_only=not is_input)
+                self._work.record(ev.GuardrailFired(firing=firing) for firing in screened.firings)
+                if screened.blocked or screened.hold:
+                    return screened.blocked or "a guardrail holds this answer back"
+                setattr(decision, field, screened.text or text)
+        return None
+
+
+def _read(ticket: Ticket, body: Json) -> Message | Decision | LateCommit:
+    if ticket.name == "message":
+        return Message.model_validate(body)
+    if ticket.is_update:
+        if ticket.name != "decide":
+            raise ValueError("the updates are decide and message")
+        return Decision.model_validate(body)
+    if ticket.name == jobs.LATE_SIGNAL:
+        return LateCommit.model_validate(body)
+    if ticket.name not in DECISIONS:
+        raise ValueError(f"the signals are {', '.join(DECISIONS)} and message")
+    if body.setdefault("decision", ticket.name) != ticket.name:
+        raise ValueError("decision: does not match the signal's name")
+    return Decision.model_validate(body)

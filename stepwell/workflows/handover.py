@@ -1,0 +1,141 @@
+"""Continue-as-new. A run is plain data, so it can cross between any two moves."""
+
+from collections.abc import Callable, Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from stepwell.loop import fold, stopping
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.calls import Blob
+from stepwell.schemas.handover import Handover, Page, PageJob, is_handover, page_of
+from stepwell.schemas.payloads import pack, unpack
+from stepwell.schemas.run import Run
+from stepwell.workflows.desk import Desk
+from stepwell.workflows.mail import Mail
+from stepwell.workflows.work import Failed, Terms, Work, cancelled
+
+INLINE_BYTES = 900 * limits.KB
+MOST_TURNS = 1000
+"""Temporal allows an execution 2,000 updates and 10,000 signals."""
+
+LAST_EVENTS, LAST_BYTES = 45_000, 42 * limits.MB
+"""A run that has not been able to continue as new stops here, short of Temporal's limits."""
+
+PATIENT = Terms(attempts=300, longest_pause=300, summary="Fetch the run from the store")
+
+
+class Relay:
+    def __init__(self, work: Work, mail: Mail, desk: Desk, quiet: Callable[[], bool]) -> None:
+        self._work, self._mail, self._desk, self._quiet = work, mail, desk, quiet
+        self.was_reset = False
+        """An earlier execution of this run was made by a reset."""
+        self._snapshot = ""
+        self._since: list[ev.Event] | None = None
+        self._mark = (0, 0, 0, 0)
+        work.journal.listeners.append(self._hear)
+
+    def due(self) -> bool:
+        run, info = self._work.run, workflow.info()
+        events, size, seq, turns = self._mark
+        if run.stopping or (run.seq == seq and self._desk.turns == turns):
+            return False
+        return (
+            info.get_current_history_length() - events >= run.spec.tuning.history_events
+            or info.get_current_history_size() - size >= run.spec.tuning.history_bytes
+            or self._desk.turns - turns >= MOST_TURNS
+        )
+
+    async def hand_over(self) -> None:
+        """Returns only if the run must go on in this execution for now."""
+        try:
+            handover = await self._prepare()
+        except Failed as error:
+            info = workflow.info()
+            events, size = info.get_current_history_length(), info.get_current_history_size()
+            if events > LAST_EVENTS or size > LAST_BYTES:
+                self._work.record(stopping.stop("blocked", "store_unavailable", error.message))
+        else:
+            payload = pack(handover)
+            fits = len(payload.payload.data) <= limits.PAYLOAD_BYTES
+            if fits and not cancelled() and not self._work.run.stopping:
+                workflow.continue_as_new(payload)
+        finally:
+            self._snapshot, self._since = "", None
+        self._set_mark()
+
+    async def _prepare(self) -> Handover:
+        work, journal = self._work, self._work.journal
+        await self._settle()
+        run, parked = work.run, None
+        if len(data := run.to_bytes()) > INLINE_BYTES:
+            self._snapshot, self._since = data.decode(), []
+            run = run.model_copy(update={"context": [], "calls": [], "reviews": [], "draft": None})
+            run.spec = run.spec.model_copy(update={"instructions": "", "tools": []})
+            run = run.model_copy(deep=True)
+            terms = Terms(timeout=300, attempts=3, summary="Put the run in the store")
+            parked = await work.do(jobs.PARK, jobs.Job(agent=run.spec.name), Blob, terms)
+            await self._settle()
+        info = workflow.info()
+        return Handover(
+            run=run,
+            parked=parked,
+            since=self._since or [],
+            outbox=journal.outbox,
+            inbox=self._mail.unread,
+            late=self._desk.late,
+            # This differs on replay after a reset, which is safe only because it ends up in a
+            # payload that is never replayed, and decides nothing here.
+            was_reset=self.was_reset or info.run_id != info.original_execution_run_id,
+        )
+
+    async def _settle(self) -> None:
+        while not self._quiet() or self._work.journal.backlog > limits.PAGE_BYTES:
+            await self._work.make_room()
+            await workflow.wait_condition(self._quiet)
+
+    def _hear(self, event: ev.Event) -> None:
+        if self._since is not None:
+            self._since.append(event)
+
+    def page(self, offset: int) -> Page:
+        return page_of(self._snapshot, offset)
+
+    async def take_over(self, args: Sequence[RawValue]) -> bool:
+        """False if this execution is the run's first."""
+        info, journal = workflow.info(), self._work.journal
+        if not info.continued_run_id or not args or not is_handover(args[0].payload.data):
+            return False
+        handover = unpack(Handover, args[0])
+        self.was_reset = handover.was_reset
+        self._mail.restore(handover.inbox)
+        self._desk.late = handover.late
+        journal.resume(handover.run, handover.outbox)
+        if handover.parked:
+            await self._unpark(handover, handover.parked)
+        execution = info.original_execution_run_id
+        journal.record(ev.Continued(previous=info.continued_run_id, execution=execution))
+        self._set_mark()
+        return True
+
+    async def _unpark(self, handover: Handover, blob: Blob) -> None:
+        work, text, more = self._work, "", True
+        try:
+            while more:
+                job = PageJob(agent=work.run.spec.name, blob=blob, offset=len(text))
+                page = await work.do(jobs.UNPARK, job, Page, PATIENT)
+                text, more = text + page.text, page.more
+        except Failed as error:
+            work.run.seq += len(handover.since)
+            work.record(stopping.stop("blocked", "store_unavailable", error.message))
+            return
+        run = Run.model_validate_json(text)
+        for event in handover.since:
+            fold.apply(run, event)
+        work.journal.resume(run)
+
+    def _set_mark(self) -> None:
+        info = workflow.info()
+        events, size = info.get_current_history_length(), info.get_current_history_size()
+        self._mark = (events, size, self._work.run.seq, self._desk.turns)

@@ -1,0 +1,53 @@
+"""The user's messages, from their arrival until the run reads them at its next step."""
+
+from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.request import Message
+from stepwell.schemas.result import Result
+from stepwell.schemas.reviews import Receipt
+from stepwell.workflows.journal import Journal
+
+
+class Mail:
+    """Holds the text, which no event may carry until the guardrails have seen it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._messages: list[Message] = []
+
+    @property
+    def unread(self) -> list[Message]:
+        unread = self._journal.run.unread
+        self._messages = [message for message in self._messages if message.id in unread]
+        return self._messages
+
+    def restore(self, messages: list[Message]) -> None:
+        self._messages = messages
+
+    def oldest(self) -> Message:
+        return self.unread[0]
+
+    def accept(self, message: Message) -> Receipt:
+        run = self._journal.run
+        message.id = message.id or f"message-{run.seq}"
+        if message.id in run.message_ids or message.id in run.unread:
+            return Receipt(applied=True, reason="this message had arrived already")
+        waiting = [*self.unread, message]
+        too_long = sum(len(each.to_bytes()) for each in waiting) > limits.INBOX_BYTES
+        if too_long or len(waiting) > limits.INBOX_MESSAGES:
+            reason = "too many unread messages are waiting"
+            self._journal.record(
+                ev.SignalRefused(signal="message", reason=reason, message_id=message.id)
+            )
+            return Receipt(applied=False, reason=reason)
+        self._messages = waiting
+        self._journal.record(ev.MessageQueued(message_id=message.id))
+        if run.stopping:
+            return Receipt(applied=False, reason="the run is ending")
+        return Receipt(applied=True, reason="the run will read it at its next step, if it has one")
+
+    def with_unread_text(self, result: Result) -> Result:
+        texts = {message.id: message.text for message in self.unread}
+        for message in result.unread_messages:
+            message.text = texts.get(message.id, "")
+        return result

@@ -1,0 +1,96 @@
+"""Telling notifiers. Each notice is a small workflow of its own, so that no run waits for one."""
+
+from collections import deque
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from stepwell.loop.ids import digest
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs
+from stepwell.schemas.notices import NOTICE_WORKFLOW, Notice, NotifyJob
+from stepwell.schemas.payloads import pack
+from stepwell.schemas.run import Run
+from stepwell.workflows.journal import Journal
+
+
+@workflow.defn(name=NOTICE_WORKFLOW)
+class Delivery:
+    @workflow.run
+    async def run(self, job: RawValue) -> None:
+        await workflow.execute_activity(
+            jobs.NOTIFY,
+            job,
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=40),
+            heartbeat_timeout=timedelta(seconds=10),
+            schedule_to_close_timeout=timedelta(days=1),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=10)),
+        )
+
+
+class Notices:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._queue: deque[NotifyJob] = deque()
+        journal.listeners.append(self._hear)
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    def _hear(self, event: ev.Event) -> None:
+        run = self._journal.run
+        if run.spec.notifiers and (notice := _notice(run, event)):
+            for position in range(run.spec.notifiers):
+                self._queue.append(NotifyJob(agent=run.spec.name, notice=notice, notifier=position))
+
+    async def send(self) -> None:
+        while True:
+            await workflow.wait_condition(lambda: bool(self._queue))
+            job = self._queue[0]
+            with suppress(WorkflowAlreadyStartedError):  # It was sent before a reset.
+                await workflow.start_child_workflow(
+                    NOTICE_WORKFLOW,
+                    pack(job),
+                    id=f"stepwell-{job.notice.id}-{job.notifier}",
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                    static_summary=job.notice.type,
+                )
+            self._queue.popleft()
+
+
+def _notice(run: Run, event: ev.Event) -> Notice | None:
+    fields: dict[str, Any]
+    match event:
+        case ev.ReviewOpened(review=review):
+            fields = {"type": "review.opened", "review": review}
+            about = [review.id]
+        case ev.ReviewEscalated() if found := run.review(event.review_id):
+            roles = list(dict.fromkeys([*found.escalated_to, *event.roles]))
+            escalated = found.model_copy(update={"escalated_to": roles})
+            fields = {"type": "review.escalated", "review": escalated}
+            about = [found.id, *roles]
+        case ev.ReviewClosed() if found := run.review(event.review_id):
+            fields = {"type": "review.closed", "review": found.model_copy(), "by": event.by}
+            fields["closure"] = event.closure
+            about = [found.id, event.closure]
+        case ev.Ended(result=result):
+            fields = {"type": "run.ended", "status": result.status, "stop": result.stop}
+            about = [result.status]
+        case _:
+            return None
+    return Notice(
+        id="notice-" + digest(run.origin, fields["type"], about, length=24),
+        at=event.at,
+        seq=event.seq,
+        run_id=run.run_id,
+        agent=run.spec.name,
+        user_id=run.user.id,
+        **fields,
+    )

@@ -1,0 +1,189 @@
+"""How the workflow runs activities. Every timeout and retry is set here, and all are bounded."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import TimeoutError as ActivityTimeout
+
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.base import Wire
+from stepwell.schemas.payloads import pack, unpack
+from stepwell.schemas.run import Run
+from stepwell.schemas.spec import Tuning
+from stepwell.workflows.journal import Journal
+
+W = TypeVar("W", bound=Wire)
+
+TASK_BYTES = 2 * limits.MB
+"""The server terminates a run that schedules 4 MB in one workflow task."""
+
+OVERSIZED = "oversized"
+
+
+class Failed(Exception):
+    """An activity has used up its attempts."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind, self.message = kind, message
+
+
+class Interrupted(Exception):
+    """The run was cancelled, or ran out of time, while an activity was under way."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    timeout: float = 60
+    attempts: int = 5
+    pause: float = 0.5
+    longest_pause: float = 30
+    context: Literal["model", "tool"] | None = None
+    summary: str | None = None
+
+
+def cancelled() -> bool:
+    return workflow.cancellation_reason() is not None
+
+
+def as_code(text: str, most: int = 180) -> str:
+    """Text for a summary, which the Web UI renders as Markdown and the server limits in bytes."""
+    plain = re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).replace("`", "'")
+    return f"`{plain.encode()[:most].decode(errors='ignore')}`"
+
+
+class Work:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._task = self._task_bytes = 0
+
+    @property
+    def run(self) -> Run:
+        return self.journal.run
+
+    def record(self, events: ev.Event | Iterable[ev.Event]) -> None:
+        self.journal.record(events)
+
+    async def do(self, name: str, job: jobs.Job, answer: type[W], terms: Terms) -> W:
+        await self.make_room()
+        return await self._outcome(await self._start(name, job, terms), answer)
+
+    async def do_unless_stopped(
+        self, name: str, job: jobs.Job, answer: type[W], terms: Terms, seconds: float | None
+    ) -> W:
+        await self.make_room()
+        if cancelled():
+            raise Interrupted
+        handle = await self._start(name, job, terms)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: handle.done() or cancelled(),
+                timeout=None if seconds is None else max(seconds, 0.001),
+                timeout_summary="The run's time budget",
+            )
+        if not handle.done():
+            handle.add_done_callback(_ignore)
+            handle.cancel()
+            raise Interrupted
+        return await self._outcome(handle, answer)
+
+    async def do_inline(self, name: str, job: jobs.Job, answer: type[W], terms: Terms) -> W:
+        """One attempt, as a local activity. Its input misses history, so it carries no events."""
+        self.journal.point(job, for_model=False)
+        handle = workflow.start_local_activity(
+            name,
+            pack(job),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=terms.timeout),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            summary=terms.summary,
+        )
+        return await self._outcome(handle, answer)
+
+    async def flush(self) -> None:
+        """Send the outbox on its way, without waiting for it."""
+        await self.make_room()
+        if self.journal.backlog:
+            (await self._start_record(durable=True)).add_done_callback(_ignore)
+
+    async def make_room(self) -> None:
+        await self.drain(down_to=limits.PAGE_BYTES)
+
+    async def drain(self, down_to: int = 0) -> None:
+        while self.journal.backlog > down_to:
+            handle = await self._start_record(durable=False)
+            await workflow.wait([handle])
+            _ignore(handle)  # The events are in history already, and the store repairs itself.
+
+    async def _start_record(self, *, durable: bool) -> workflow.ActivityHandle[RawValue]:
+        job = jobs.RecordJob(agent=self.run.spec.name, durable=durable)
+        return await self._start(jobs.RECORD, job, Terms(timeout=10, summary="Record the trace"))
+
+    async def _start(
+        self, name: str, job: jobs.Job, terms: Terms
+    ) -> workflow.ActivityHandle[RawValue]:
+        while self._bytes_this_task() > TASK_BYTES - limits.PAGE_BYTES:
+            await workflow.sleep(0.001, summary="Spread large inputs over workflow tasks")
+        payload = self._load(job, terms)
+        self._task_bytes += len(payload.payload.data)
+        tuning = self.run.spec.tuning if self.journal.begun else Tuning()
+        return workflow.start_activity(
+            name,
+            payload,
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=terms.timeout),
+            heartbeat_timeout=timedelta(seconds=tuning.heartbeat_timeout),
+            retry_policy=RetryPolicy(
+                initial_interval=timedelta(seconds=terms.pause),
+                maximum_interval=timedelta(seconds=terms.longest_pause),
+                maximum_attempts=terms.attempts,
+            ),
+            summary=terms.summary,
+        )
+
+    def _load(self, job: jobs.Job, terms: Terms) -> RawValue:
+        """The job with the events that ride on it, if there is room for them."""
+        own = len(job.to_bytes())
+        if own > limits.PAYLOAD_BYTES - 64 * limits.KB:
+            raise Failed(OVERSIZED, "It is too large to pass through Temporal.")
+        fits = max(own, self.journal.backlog) <= limits.PAGE_BYTES
+        if fits or isinstance(job, jobs.RecordJob):
+            job.events = self.journal.take() or None
+        if terms.context:
+            self.journal.point(job, for_model=terms.context == "model", bare=not fits)
+        return pack(job)
+
+    def _bytes_this_task(self) -> int:
+        if (task := workflow.info().get_current_history_length()) != self._task:
+            self._task, self._task_bytes = task, 0
+        return self._task_bytes
+
+    @staticmethod
+    async def _outcome(handle: workflow.ActivityHandle[RawValue], answer: type[W]) -> W:
+        try:
+            return unpack(answer, await handle)
+        except ActivityError as error:
+            cause = error.cause
+            if isinstance(cause, ApplicationError):
+                raise Failed(cause.type or "error", cause.message) from None
+            silent = isinstance(cause, ActivityTimeout)
+            message = "The worker stopped answering." if silent else "The worker gave it up."
+            raise Failed("lost", message) from None
+        except ApplicationError as error:  # A local activity's failure comes unwrapped.
+            raise Failed(error.type or "error", error.message) from None
+        except ActivityTimeout:
+            raise Failed("lost", "It took too long.") from None
+
+
+def _ignore(handle: asyncio.Future[RawValue]) -> None:
+    if not handle.cancelled():
+        handle.exception()
