@@ -1,1 +1,36 @@
-"""Stepwell."""
+"""A durable runtime for AI agents that touch real systems.
+
+This module has what an agent is written with. `stepwell.client` starts and decides runs,
+`stepwell.worker` serves them, and `stepwell.testing` tests them.
+"""
+
+from stepwell.agents.agent import Agent
+from stepwell.agents.context import Context
+from stepwell.agents.guardrails import guardrail, requires
+from stepwell.agents.model import Model
+from stepwell.agents.tools import tool
+from stepwell.agents.verdicts import Allow, Check, Denied, Review, Rewrite, ToolError
+from stepwell.agents.webhook import Webhook
+from stepwell.masking import Sensitive
+from stepwell.schemas.notices import Notice
+from stepwell.schemas.request import Budget, User
+
+__all__ = [
+    "Agent",
+    "Allow",
+    "Budget",
+    "Check",
+    "Context",
+    "Denied",
+    "Model",
+    "Notice",
+    "Review",
+    "Rewrite",
+    "Sensitive",
+    "ToolError",
+    "User",
+    "Webhook",
+    "guardrail",
+    "requires",
+    "tool",
+]

@@ -1,0 +1,1 @@
+"""All that touches the world: the model, the gate, tools, guardrails, checks and recording."""

@@ -1,0 +1,126 @@
+"""The tools with which a model goes back to observations that are out of its sight."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from stepwell.activities.runtime import Runtime, run_id
+from stepwell.agents.context import Context
+from stepwell.agents.tools import Tool, tool
+from stepwell.agents.verdicts import ToolError
+from stepwell.client import history
+from stepwell.loop.context import observations
+from stepwell.schemas.calls import Observation
+from stepwell.schemas.events import Observed
+from stepwell.schemas.jobs import Job
+from stepwell.store import StoreError
+
+MOST_MATCHES = 10
+AROUND = 120
+STORE_LAG = 1
+
+
+@dataclass
+class Archive:
+    """The observations of one run, and of the runs that it continues. No other run's."""
+
+    runtime: Runtime
+    job: Job
+    earlier_runs: list[str]
+
+    async def find(
+        self, call_id: str | None = None, containing: str | None = None
+    ) -> AsyncIterator[tuple[Observation, str]]:
+        """Newest first, each with its whole text. Some may lack `containing`."""
+        found = {seen.id: seen for seen in await self._candidates(call_id, containing)}
+        for seen in sorted(found.values(), key=lambda seen: -int(seen.id[1:])):
+            if call_id not in (None, seen.id) or seen.recalled or seen.same_as:
+                continue
+            try:
+                whole = await self.runtime.store.blob(seen.blob.digest) if seen.blob else None
+            except StoreError:
+                raise ToolError("The store is down.", retry=True) from None
+            yield seen, whole or seen.text
+
+    async def _candidates(self, call_id: str | None, containing: str | None) -> list[Observation]:
+        """Later items win: the context is the most up to date, but its results may be cut."""
+        runtime = self.runtime
+        found = observations((await runtime.contexts.load(self.job)).entries)
+        await runtime.writer.flush(STORE_LAG)
+        with suppress(StoreError):
+            runs = [*self.earlier_runs, run_id()]
+            stored = await runtime.store.observations(
+                runs, call_id, containing=containing, limit=200
+            )
+            if stored or call_id is None:
+                return found + stored
+        events = (await history.read(runtime.temporal, run_id())).events
+        return found + [event.observation for event in events if isinstance(event, Observed)]
+
+    @property
+    def page(self) -> int:
+        """Characters that surely fit in an observation."""
+        return min(8000, self.runtime.served(self.job).inline_bytes // 4 - 40)
+
+
+def _archive(ctx: Context) -> Archive:
+    ctx._said.recalled = True
+    assert isinstance(ctx._archive, Archive)
+    return ctx._archive
+
+
+@tool(risk="read", timeout=60)
+async def read_observation(ctx: Context, id: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
+    """Read one page of an earlier result.
+
+    Args:
+        id: The observation's id, such as c12.
+        offset: The character to start at.
+    """
+    archive = _archive(ctx)
+    async for seen, text in archive.find(call_id=id):
+        ctx._said.untrusted = bool(seen.untrusted)
+        end = min(offset + archive.page, len(text))
+        return f"[{id}: characters {min(offset, end)} to {end} of {len(text)}]\n{text[offset:end]}"
+    raise ToolError(f"This run has no observation {id}.")
+
+
+@tool(risk="read", timeout=60)
+async def search_observations(
+    ctx: Context, text: Annotated[str, Field(min_length=1, max_length=200)], id: str | None = None
+) -> str:
+    """Find text in earlier results, including the parts of them that you were not shown.
+
+    Args:
+        text: Matched exactly, but for upper and lower case.
+        id: Search only this observation.
+    """
+    archive, lines = _archive(ctx), list[str]()
+    most = max(min(MOST_MATCHES, archive.page // (2 * AROUND + len(text) + 40)), 1)
+    async for seen, whole in archive.find(call_id=id, containing=text):
+        for start in await asyncio.to_thread(_positions, whole, text, most - len(lines)):
+            ctx._said.untrusted = ctx._said.untrusted or bool(seen.untrusted)
+            around = whole[max(start - AROUND, 0) : start + len(text) + AROUND]
+            lines.append(f"[{seen.id} at {start}] {around}")
+        if len(lines) >= most:
+            return "\n".join([*lines, "There may be more. Search for something narrower."])
+    return "\n".join(lines) or "Nothing matches."
+
+
+def _positions(whole: str, text: str, most: int, chunk: int = 1_000_000) -> list[int]:
+    """In chunks, so that no one search holds the interpreter for long."""
+    pattern, found = re.compile(re.escape(text), re.IGNORECASE), list[int]()
+    for begin in range(0, len(whole), chunk):
+        for match in pattern.finditer(whole, begin, begin + chunk + len(text) - 1):
+            found.append(match.start())
+            if len(found) >= most:
+                return found
+    return found
+
+
+TOOLS: list[Tool[..., Any]] = [read_observation, search_observations]

@@ -1,0 +1,74 @@
+"""The one activity. Being dynamic, it lets each tool show under its own name in the Web UI."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from stepwell.activities import checks, gate, keeping, notifying, screening, starting, tools
+from stepwell.activities.models import asking
+from stepwell.activities.pulse import Pulse
+from stepwell.activities.runtime import Runtime, failure, log, run_id
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.base import Wire
+from stepwell.schemas.events import Ended
+from stepwell.schemas.handover import PageJob
+from stepwell.schemas.notices import NotifyJob
+from stepwell.schemas.payloads import pack, unpack
+
+Handler = Callable[[Runtime, Any], Awaitable[Wire]]
+
+_HANDLERS: dict[str, tuple[type[jobs.Job], Handler]] = {
+    jobs.START: (jobs.StartJob, starting.start),
+    jobs.INHERIT: (jobs.InheritJob, starting.inherit),
+    jobs.SCREEN: (jobs.ScreenJob, screening.screen),
+    jobs.MODEL: (jobs.ModelJob, asking.ask),
+    jobs.GATE: (jobs.CallJob, gate.gate),
+    jobs.RECONCILE: (jobs.CallJob, tools.reconcile),
+    jobs.CHECK: (jobs.CheckJob, checks.check),
+    jobs.RECORD: (jobs.RecordJob, keeping.record),
+    jobs.PARK: (jobs.Job, keeping.park),
+    jobs.UNPARK: (PageJob, keeping.unpark),
+    jobs.NOTIFY: (NotifyJob, notifying.notify),
+}
+
+
+class Activities:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    @activity.defn(dynamic=True)
+    async def perform(self, args: Sequence[RawValue]) -> RawValue:
+        name = activity.info().activity_type
+        is_tool = name.startswith(jobs.TOOL)
+        if not is_tool and name not in _HANDLERS:
+            raise failure(f"This worker has no activity named {name}.", "absent")
+        job = unpack(jobs.CallJob if is_tool else _HANDLERS[name][0], args[0])
+        self._pass_on(job)
+        try:
+            with Pulse() as pulse:
+                if isinstance(job, jobs.CallJob) and is_tool:
+                    answer: Wire = await tools.call(self._runtime, job, pulse)
+                else:
+                    answer = await _HANDLERS[name][1](self._runtime, job)
+        except ApplicationError:
+            raise
+        except Exception as error:  # Its text was never masked, so it stays out of history.
+            if served := self._runtime.agents.get(job.agent):
+                served.log_failure(f"{name} failed", error)
+            else:
+                log.exception("Run %s: %s failed", run_id(), name)
+            message = f"{name} raised {type(error).__name__}; the worker's log has more."
+            raise failure(message, "error") from None
+        payload = pack(answer)
+        if len(payload.payload.data) > limits.PAYLOAD_BYTES:
+            raise failure(f"The answer of {name} is too large for Temporal.", "error", retry=False)
+        return payload
+
+    def _pass_on(self, job: jobs.Job) -> None:
+        if events := [event for event in job.events or () if event.seq >= (job.fresh or 0)]:
+            self._runtime.writer.offer(run_id(), events)
+            if isinstance(events[-1], Ended):
+                self._runtime.contexts.forget(run_id())

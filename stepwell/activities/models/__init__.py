@@ -1,0 +1,1 @@
+"""Calling models. No `openai` object and no credential leaves this package."""

@@ -1,0 +1,51 @@
+"""Heartbeats for an activity, whatever its code does, and a sense of whether it is still wanted."""
+
+import asyncio
+import time
+from typing import Self
+
+from temporalio import activity
+
+
+class Pulse:
+    def __init__(self) -> None:
+        info = activity.info()
+        self._timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else None
+        self._began = self._last = time.monotonic()
+        self._timer: asyncio.TimerHandle | None = None
+        age = time.time() - info.started_time.timestamp()
+        self._missed = self._timeout is not None and age > self._timeout
+        self.given_up = False
+        """The activity was cancelled or failed, so its result will reach nobody."""
+        self.ended = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        if self._timeout:
+            self._schedule(self._timeout)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self.given_up = self.given_up or kind is not None
+        self.ended.set()
+
+    @property
+    def late(self) -> bool:
+        """This worker was silent for so long that Temporal has probably given the attempt up."""
+        silent = self._timeout is not None and time.monotonic() - self._last > self._timeout
+        return self._missed or silent
+
+    @property
+    def may_go_unheard(self) -> bool:
+        """Heartbeats can fail unnoticed, so no slow attempt can be sure that it is still wanted."""
+        slow = self._timeout is not None and time.monotonic() - self._began > self._timeout / 2
+        return self.given_up or slow
+
+    def _schedule(self, timeout: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(timeout / 4, self._beat, timeout)
+
+    def _beat(self, timeout: float) -> None:
+        self._missed, self._last = self.late, time.monotonic()
+        activity.heartbeat()
+        self._schedule(timeout)

@@ -1,0 +1,132 @@
+"""What the activities of one worker share."""
+
+import logging
+import traceback
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from stepwell.activities.contexts import Contexts, Loaded
+from stepwell.activities.late import LateCommits
+from stepwell.activities.models.endpoint import Endpoint
+from stepwell.agents.agent import Agent
+from stepwell.agents.context import Context
+from stepwell.agents.tools import Tool
+from stepwell.loop.context import observations
+from stepwell.loop.ids import digest
+from stepwell.schemas import limits
+from stepwell.schemas.base import clean, clip
+from stepwell.schemas.events import Timing
+from stepwell.schemas.jobs import Job
+from stepwell.schemas.request import User
+from stepwell.schemas.spec import AgentSpec
+from stepwell.store import Store, Writer
+
+log = logging.getLogger("stepwell")
+
+ABSENT = "absent"
+
+
+def failure(
+    message: str, kind: str, *, retry: bool = True, pause: float | None = None
+) -> ApplicationError:
+    """A failure that we expect. Its message is safe for history, and the SDK logs no trace of it."""
+    return ApplicationError(
+        message,
+        type=kind,
+        non_retryable=not retry,
+        next_retry_delay=None if pause is None else timedelta(seconds=pause),
+        category=ApplicationErrorCategory.BENIGN,
+    )
+
+
+def run_id() -> str:
+    return activity.info().workflow_id or ""
+
+
+def is_last_attempt() -> bool:
+    info = activity.info()
+    most = info.retry_policy.maximum_attempts if info.retry_policy else 1
+    return not info.is_local and info.attempt >= most
+
+
+def timing(seconds: float) -> Timing:
+    info, spent = activity.info(), Timing(ms=round(seconds * 1000))
+    if info.attempt > 1:
+        spent.attempts = info.attempt
+        spent.retry_ms = round((info.started_time - info.scheduled_time).total_seconds() * 1000)
+    return spent
+
+
+@dataclass
+class Served:
+    """An agent as this worker has it now, which may not be as a run pinned it."""
+
+    agent: Agent
+    spec: AgentSpec
+    tools: dict[str, Tool[..., Any]]
+    """The agent's own, and those that Stepwell adds."""
+    endpoints: list[Endpoint]
+    deps: Any
+
+    @property
+    def inline_bytes(self) -> int:
+        """The longest result that goes to the model whole: about an eighth of its window."""
+        return min(
+            limits.INLINE_RESULT_BYTES, max(self.spec.models[0].context_tokens * 3 // 8, 3000)
+        )
+
+    def safe(self, text: object, length: int = 2000) -> str:
+        """Text from user code or a server, fit for history."""
+        return clip(self.agent.masker.text(clip(clean(str(text)), length + 8000))[0], length)
+
+    def log_failure(self, what: str, error: BaseException) -> None:
+        trace = self.safe("".join(traceback.format_exception(error)), 50_000)
+        log.error("Run %s: %s\n%s", run_id(), what, trace.rstrip())
+
+
+@dataclass
+class Runtime:
+    temporal: Client
+    agents: dict[str, Served]
+    contexts: Contexts
+    store: Store
+    writer: Writer
+    late: LateCommits
+
+    def served(self, job: Job) -> Served:
+        """During a rolling deploy another worker may have the agent, so this is retried."""
+        if job.agent not in self.agents:
+            queue, names = activity.info().task_queue, ", ".join(sorted(self.agents))
+            message = (
+                f"No agent named {job.agent!r} is served on task queue {queue!r}, only: {names}."
+            )
+            raise failure(message, ABSENT, pause=1)
+        return self.agents[job.agent]
+
+    async def context(self, job: Job, user: User, *, wanted: bool, **fields: Any) -> Context[Any]:
+        """The run's state is fetched only for code that can see it."""
+        served = self.served(job)
+        loaded = await self.contexts.load(job) if wanted and job.cursor else Loaded()
+        info = activity.info()
+        fields.setdefault("idempotency_key", digest(info.workflow_run_id, info.activity_id))
+        fields.setdefault("attempt", info.attempt)
+        return Context(
+            user=user,
+            deps=served.deps,
+            run_id=run_id(),
+            agent=job.agent,
+            state=loaded.state.model_copy(deep=True),
+            _observations=partial(_copies, loaded),
+            **fields,
+        )
+
+
+def _copies(loaded: Loaded) -> list[Any]:
+    """User code must not be able to change the cached context."""
+    return [seen.model_copy() for seen in observations(loaded.entries)]

@@ -1,0 +1,100 @@
+"""Runs guardrails. Masking comes first and last, and a guardrail that fails blocks."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stepwell.activities.runtime import Runtime, Served
+from stepwell.agents.context import Context
+from stepwell.agents.verdicts import Denied, Review, Rewrite
+from stepwell.schemas import jobs, limits
+from stepwell.schemas.base import clean
+from stepwell.schemas.calls import Firing, Stage
+from stepwell.schemas.reviews import Hold
+
+GUARDRAIL_SECONDS = 15
+
+
+@dataclass
+class Outcome:
+    value: Any
+    firings: list[Firing] = field(default_factory=list)
+    blocked: str | None = None
+    reviews: list[Review] = field(default_factory=list)
+
+    @property
+    def hold(self) -> Hold | None:
+        reasons = " ".join(firing.reason for firing in self.firings if firing.effect == "review")
+        rules = [review._rule for review in self.reviews]
+        return Hold(reason=reasons, rules=rules) if rules else None
+
+
+def masking_firing(on: Stage, kinds: list[Any]) -> list[Firing]:
+    reason = "Masked: " + ", ".join(dict.fromkeys(kinds))
+    return [Firing(guardrail="mask", on=on, effect="rewrite", reason=reason)] if kinds else []
+
+
+async def masked(served: Served, on: Stage, value: Any, size: int) -> Outcome:
+    masker = served.agent.masker
+    mask: Any = masker.text if isinstance(value, str) else masker.data
+    large = size > limits.INLINE_RESULT_BYTES
+    value, kinds = await asyncio.to_thread(mask, value) if large else mask(value)
+    return Outcome(value, masking_firing(on, kinds))
+
+
+def wants_context(served: Served, *stages: Stage) -> bool:
+    return any(g.on in stages and "ctx" in g.hook.wants for g in served.agent.guardrails)
+
+
+async def guard(served: Served, on: Stage, outcome: Outcome, offered: dict[str, Any]) -> Outcome:
+    """Pass `outcome.value` through the agent's guardrails for this stage, in order."""
+    subject, kind = ("arguments", dict) if on == "arguments" else ("text", str)
+    for hook in (guardrail.hook for guardrail in served.agent.guardrails if guardrail.on == on):
+        effect: Literal["rewrite", "block", "review"]
+        try:
+            async with asyncio.timeout(GUARDRAIL_SECONDS):
+                said = await hook(offered | {subject: outcome.value})
+            if said is None:
+                continue
+            if isinstance(said, Review):
+                effect, reason = "review", said.reason or f"The guardrail {hook.name} asks for it."
+                outcome.reviews.append(said)
+            elif isinstance(said, Rewrite) and isinstance(said.value, kind):
+                effect, reason, outcome.value = "rewrite", said.reason, said.value
+                if isinstance(said.value, str):
+                    text = clean(said.value)
+                    outcome.value = (await masked(served, on, text, len(text))).value
+            else:
+                raise TypeError(f"expected None, Review or a Rewrite to {kind.__name__}")
+        except Denied as denial:
+            effect, reason = "block", str(denial) or f"The guardrail {hook.name} blocked it."
+        except Exception as error:
+            served.log_failure(f"the guardrail {hook.name} failed", error)
+            effect, reason = "block", f"The guardrail {hook.name} failed, so it blocks."
+        reason = served.safe(reason, 500)
+        outcome.firings.append(Firing(guardrail=hook.name, on=on, effect=effect, reason=reason))
+        if effect == "block":
+            outcome.blocked = reason
+            break
+    return outcome
+
+
+async def screen_text(
+    served: Served, on: Stage, ctx: Context[Any] | None, text: str, **offered: Any
+) -> jobs.Screened:
+    """Without a context, it only masks."""
+    outcome = await masked(served, on, text, len(text))
+    if ctx is not None:
+        outcome = await guard(served, on, outcome, {"ctx": ctx, **offered})
+    return jobs.Screened(
+        text=None if outcome.value == text else outcome.value,
+        firings=outcome.firings,
+        blocked=outcome.blocked,
+        hold=outcome.hold,
+    )
+
+
+async def screen(runtime: Runtime, job: jobs.ScreenJob) -> jobs.Screened:
+    served = runtime.served(job)
+    ctx = await runtime.context(job, job.user, wanted=wants_context(served, "input"))
+    return await screen_text(served, "input", None if job.mask_only else ctx, job.text)

@@ -1,0 +1,99 @@
+"""An agent as the data that a run pins."""
+
+import inspect
+from typing import Any
+
+from stepwell.activities import archive
+from stepwell.agents.agent import Agent
+from stepwell.agents.schema import plain_schema
+from stepwell.agents.tools import Tool
+from stepwell.loop.controls import CONTROLS
+from stepwell.loop.ids import digest
+from stepwell.schemas import limits
+from stepwell.schemas.base import Json, clean
+from stepwell.schemas.spec import AgentSpec, ModelSpec, ToolSpec, Tuning, alias_of
+
+
+def tools_of(agent: Agent) -> dict[str, Tool[..., Any]]:
+    return agent.tools | {tool.name: tool for tool in archive.TOOLS}
+
+
+def spec_of(agent: Agent, models: list[ModelSpec], tuning: Tuning) -> AgentSpec:
+    """Raises ValueError if it is too large."""
+    tools = tools_of(agent)
+    aliases = _aliases([*tools, *CONTROLS])
+    offered = {
+        "give_up": True,
+        "ask_user": agent.ask_user,
+        "update_plan": agent.plan,
+        "final_answer": agent.output is not None,
+    }
+    spec = AgentSpec(
+        name=agent.name,
+        instructions=clean(agent.instructions),
+        tools=[_tool(tool, aliases[name]) for name, tool in tools.items()]
+        + [_control(agent, name) for name, wanted in offered.items() if wanted],
+        models=models,
+        budget=agent.budget,
+        intake=agent.intake,
+        plan=agent.plan,
+        reflect=agent.reflect,
+        hold_writes=agent.hold_writes,
+        typed=agent.output is not None,
+        answer_attempts=agent.answer_attempts,
+        notifiers=len(agent.notifiers),
+        tuning=tuning,
+    )
+    if (size := len(spec.to_bytes())) > limits.SPEC_BYTES:
+        raise ValueError(
+            f"The instructions and tool schemas of agent {agent.name} take {size:,} bytes, over "
+            f"the limit of {limits.SPEC_BYTES // limits.MB} MB. Move reference text into a tool."
+        )
+    return spec
+
+
+def _aliases(names: list[str]) -> dict[str, str]:
+    """A name that providers accept stays as it is. Others that would collide get a suffix."""
+    aliases = {name: name for name in names if alias_of(name) == name}
+    taken = set(aliases)
+    for name in names:
+        if name not in aliases:
+            alias = alias_of(name)
+            if alias in taken or not any(letter.isalnum() for letter in alias):
+                alias = f"{alias[:55]}_{digest(name, length=8)}"
+            aliases[name] = alias
+            taken.add(alias)
+    return aliases
+
+
+def _tool(tool: Tool[..., Any], alias: str) -> ToolSpec:
+    return ToolSpec(
+        name=tool.name,
+        alias=alias,
+        description=clean(tool.signature.description),
+        parameters=tool.signature.schema,
+        risk=tool.risk,
+        timeout=tool.timeout,
+        attempts=tool.attempts,
+        inline=tool.inline,
+        idempotent=tool.idempotent,
+        repeatable=tool.repeatable,
+        settles=tool.settles,
+        archive=tool in archive.TOOLS,
+    )
+
+
+def _control(agent: Agent, name: str) -> ToolSpec:
+    schema: Json = CONTROLS[name].model_json_schema()
+    del schema["description"]
+    if name == "final_answer" and agent.output:
+        output = agent.output.json_schema()
+        schema["$defs"] = output.pop("$defs", {})
+        schema["properties"]["output"] = output
+    return ToolSpec(
+        name=name,
+        alias=name,
+        description=inspect.getdoc(CONTROLS[name]) or "",
+        parameters=plain_schema(schema),
+        risk="control",
+    )

@@ -1,0 +1,35 @@
+"""A run's first activities: load its agent, and fetch what it inherits."""
+
+from stepwell.activities import screening
+from stepwell.activities.runtime import Runtime, failure
+from stepwell.client import traces
+from stepwell.client.errors import RunNotFound
+from stepwell.loop import inheritance
+from stepwell.loop.fold import rebuild
+from stepwell.schemas import jobs
+from stepwell.store import StoreError
+
+
+async def start(runtime: Runtime, job: jobs.StartJob) -> jobs.StartResult:
+    served, request = runtime.served(job), job.request
+    ctx = await runtime.context(job, request.user, wanted=False)
+    screened = await screening.screen_text(served, "input", ctx, request.input)
+    return jobs.StartResult(spec=served.spec, screened=screened)
+
+
+async def inherit(runtime: Runtime, job: jobs.InheritJob) -> jobs.InheritResult:
+    # One message for both cases, so that nobody can probe for other users' runs.
+    unknown = f"after: this user has no run {job.after!r} that can be continued."
+    try:
+        record = await traces.find(runtime.temporal, lambda: runtime.store, job.after)
+    except RunNotFound:
+        raise failure(unknown, "request", retry=False) from None
+    except StoreError as error:
+        raise failure(f"after: run {job.after!r} could not be read. {error}", "store") from None
+    run = rebuild(record.events)
+    if run is None or run.user.id != job.user.id:
+        raise failure(unknown, "request", retry=False)
+    if run.result is None and record.interruption is None:
+        message = f"after: run {job.after!r} has not ended. Send it a message, or wait for it."
+        raise failure(message, "request", retry=False)
+    return jobs.InheritResult(inherited=inheritance.inherited(run))

@@ -1,0 +1,115 @@
+"""An agent: instructions, tools, a model and the rules that they run under."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from stepwell.agents.guardrails import Guardrail, Requires
+from stepwell.agents.hooks import Hook
+from stepwell.agents.model import Model
+from stepwell.agents.tools import Function, Tool, listed
+from stepwell.masking import DEFAULT_KINDS, Kind, Masker
+from stepwell.schemas.request import Budget
+
+DEFAULT_STEPS = 30
+RESERVED = (
+    *("give_up", "ask_user", "update_plan", "final_answer"),
+    *("read_observation", "search_observations"),
+)
+
+
+class Agent:
+    """
+    Args:
+        name: What a request calls it by.
+        instructions: The system prompt.
+        tools: Made with `@tool`.
+        model: A `Model` or its name. If not given, `STEPWELL_MODEL` on the worker.
+        fallbacks: Tried in order when the model cannot be reached.
+        budget: 30 steps, unless it says otherwise.
+        deps: Given to tools as `ctx.deps`. A function is called when the worker starts; it may
+            return the value or a context manager of it, sync or async.
+        intake: Have the model read the user's words into a goal first.
+        plan: Have the model plan first, and track its steps.
+        reflect: Have a separate model call judge the answer.
+        ask_user: Let the model ask the user a question, and wait for the answer.
+        output: A Pydantic type for the result's `output`.
+        policies: Run on every call, with `ctx`, `tool`, `arguments` and `risk` by name. Each raises
+            `Denied`, or returns `Review` or None.
+        guardrails: Made with `@guardrail`.
+        checks: Of the answer: `requires(...)`, or a function of `ctx`, `answer` and `output` that
+            returns what is wrong, or None.
+        grounded: Figures and identifiers in the answer must come from a tool or from the user.
+        answer_attempts: How many answers may fail their checks before the run is blocked.
+        hold_writes: Hold back a write that is asked for in the same reply as a read.
+        mask: The kinds of sensitive data to mask.
+        notifiers: Functions that are given each `Notice`, such as a `Webhook`.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        instructions: str,
+        tools: Sequence[Tool[..., Any]] = (),
+        model: Model | str | None = None,
+        fallbacks: Sequence[Model | str] = (),
+        budget: Budget | None = None,
+        deps: Any = None,
+        intake: bool = True,
+        plan: bool = False,
+        reflect: bool = False,
+        ask_user: bool = False,
+        output: Any = None,
+        policies: Sequence[Function] = (),
+        guardrails: Sequence[Guardrail] = (),
+        checks: Sequence[Requires | Function] = (),
+        grounded: bool = False,
+        answer_attempts: int = 3,
+        hold_writes: bool = True,
+        mask: Sequence[Kind] = DEFAULT_KINDS,
+        notifiers: Sequence[Function] = (),
+    ) -> None:
+        if not isinstance(name, str) or not 0 < len(name) <= 256 or not name.isprintable():
+            raise ValueError("An agent's name is 1 to 256 printable characters.")
+        if answer_attempts < 1:
+            raise ValueError(f"Agent {name}: answer_attempts must be at least 1.")
+        self.name, self.instructions, self.deps = name, instructions, deps
+        self.intake, self.plan, self.reflect, self.ask_user = intake, plan, reflect, ask_user
+        self.grounded, self.answer_attempts = grounded, answer_attempts
+        self.hold_writes = hold_writes
+        self.tools = self._tools(tools)
+        models = [model, *listed(fallbacks, "fallbacks")]
+        self.models = [each if isinstance(each, Model) else Model(each) for each in models]
+        budget = budget or Budget()
+        self.budget = budget.model_copy(update={"steps": budget.steps or DEFAULT_STEPS})
+        self.output: TypeAdapter[Any] | None = None if output is None else TypeAdapter(output)
+        offered = ["tool", "arguments", "risk"]
+        self.policies = [Hook(each, offered, "A policy") for each in listed(policies, "policies")]
+        self.guardrails = listed(guardrails, "guardrails")
+        if not all(isinstance(each, Guardrail) for each in self.guardrails):
+            raise TypeError(f"Agent {name}: put @guardrail(...) on each of its guardrails.")
+        self.required, self.checks = self._checks(listed(checks, "checks"))
+        self.masker = Masker(mask)
+        self.notifiers = listed(notifiers, "notifiers")
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
+        found: dict[str, Tool[..., Any]] = {}
+        for each in listed(tools, "tools"):
+            if not isinstance(each, Tool):
+                raise TypeError(f"Agent {self.name}: put @tool(risk=...) on {each!r}.")
+            if each.name in found or each.name in RESERVED:
+                raise ValueError(f"Agent {self.name}: the tool name {each.name} is taken.")
+            found[each.name] = each
+        return found
+
+    def _checks(self, checks: Sequence[Requires | Function]) -> tuple[list[str], list[Hook]]:
+        required = [name for each in checks if isinstance(each, Requires) for name in each.tools]
+        if unknown := [name for name in required if name not in self.tools]:
+            raise ValueError(f"Agent {self.name} requires {unknown[0]}, which is not its tool.")
+        functions = [each for each in checks if not isinstance(each, Requires)]
+        return required, [Hook(each, ["answer", "output"], "A check") for each in functions]

@@ -1,0 +1,58 @@
+"""Calling a user's function, sync or async, with the arguments that it names."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+
+class Hook:
+    def __init__(self, function: Callable[..., Any], offered: Iterable[str], role: str) -> None:
+        if not callable(function):
+            raise TypeError(f"{role} must be a function, not {function!r}.")
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        offered = ["ctx", *offered]
+        self.wants: list[str] = []
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.wants = offered
+            elif parameter.name in offered and parameter.kind is not parameter.POSITIONAL_ONLY:
+                self.wants.append(parameter.name)
+            elif parameter.default is parameter.empty:
+                raise TypeError(
+                    f"{role} ({self.name}) asks for {parameter.name!r}, "
+                    f"but it can only be given, by name: {', '.join(offered)}."
+                )
+
+    async def __call__(self, offered: dict[str, Any]) -> Any:
+        return await invoke(self.function, {name: offered[name] for name in self.wants})
+
+
+async def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(**arguments)
+    result = await _in_a_thread(function, arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _in_a_thread(function: Callable[..., Any], arguments: dict[str, Any]) -> asyncio.Future[Any]:
+    """A thread of its own, not a pool's: code that hangs cannot starve other code, or block exit."""
+    future: Future[Any] = Future()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            future.set_result(context.run(function, **arguments))
+        except BaseException as error:
+            # A future cannot carry StopIteration, and SystemExit would end the worker.
+            plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            future.set_exception(error if plain else RuntimeError(f"raised {error!r}"))
+
+    threading.Thread(target=run, name="stepwell-tool", daemon=True).start()
+    return asyncio.wrap_future(future)

@@ -1,0 +1,46 @@
+"""JSON Schemas in the plain form that most providers accept."""
+
+from typing import Any
+
+from stepwell.schemas.base import Json
+
+_PREFIX = "#/$defs/"
+_BY_NAME = ("properties", "patternProperties", "$defs", "dependentSchemas")
+_DATA = ("default", "const", "enum", "examples")
+_MOST_INLINED = 2000
+
+
+def plain_schema(schema: Json) -> Json:
+    """Without titles, and with `$defs` inlined unless they are recursive."""
+    definitions: Json = schema.get("$defs", {})
+    kept: Json = {}
+    inlined = 0
+
+    def walk(node: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal inlined
+        if isinstance(node, list):
+            return [walk(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        plain = {}
+        for key, value in node.items():
+            if key in _DATA:
+                plain[key] = value
+            elif key in _BY_NAME and isinstance(value, dict):
+                plain[key] = {name: walk(item, inside) for name, item in value.items()}
+            elif key not in ("title", "discriminator"):
+                plain[key] = walk(value, inside)
+        name = str(node.get("$ref", "")).removeprefix(_PREFIX)
+        if name not in definitions:
+            return plain
+        inlined += 1
+        if name not in inside and inlined <= _MOST_INLINED:
+            del plain["$ref"]
+            return walk(definitions[name], (*inside, name)) | plain
+        if name not in kept:
+            kept[name] = {}
+            kept[name] = walk(definitions[name], (name,))
+        return plain
+
+    root: Json = walk({key: value for key, value in schema.items() if key != "$defs"}, ())
+    return root | {"$defs": kept} if kept else root

@@ -1,0 +1,166 @@
+"""`@tool`: a typed function that an agent may call."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, get_args
+
+from stepwell.agents.hooks import Hook
+from stepwell.agents.signature import Signature
+from stepwell.agents.verdicts import Duration, Review
+from stepwell.schemas.base import TEN_YEARS, to_seconds
+from stepwell.schemas.spec import Risk
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Function = Callable[..., Any]
+
+TIMEOUT, INLINE_TIMEOUT, LONGEST_INLINE_TIMEOUT = 30, 2, 5
+
+
+class Tool(Generic[P, R]):
+    """Made by `@tool`. Calling it calls the function, with no gate: that is for unit tests."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        risk: Risk,
+        name: str | None = None,
+        roles: Sequence[str] = (),
+        authorize: Function | None = None,
+        policy: Function | None = None,
+        review: Review | Function | None = None,
+        idempotent: bool = False,
+        repeatable: bool = False,
+        reconcile: Function | None = None,
+        verify: Function | None = None,
+        claims: Sequence[str | re.Pattern[str]] = (),
+        settles: Sequence[str] = (),
+        untrusted: bool = False,
+        outward: bool = False,
+        inline: bool = False,
+        timeout: Duration | None = None,
+        attempts: int = 3,
+    ) -> None:
+        self.function = function
+        self.name = function.__name__ if name is None else name
+        self.risk, self.inline, self.attempts = risk, inline, attempts
+        self.idempotent, self.repeatable = idempotent, repeatable
+        self.untrusted, self.outward = untrusted, outward
+        self.roles = listed(roles, f"roles of tool {self.name}")
+        self.claims = listed(claims, f"claims of tool {self.name}")
+        self.settles = listed(settles, f"settles of tool {self.name}")
+        default = INLINE_TIMEOUT if inline else TIMEOUT
+        self.timeout: float = default if timeout is None else to_seconds(timeout)
+        self.signature = Signature(function, self.name)
+        self.authorize = self._hook(authorize, "authorize")
+        self.policy = self._hook(policy, "policy")
+        self.reconcile = self._hook(reconcile, "reconcile")
+        self.verify = self._hook(verify, "verify", "result")
+        self.review = review if isinstance(review, Review) else self._hook(review, "review")
+        self.__doc__ = function.__doc__
+        if problem := self._problem():
+            raise ValueError(f"Tool {self.name}: {problem}.")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}: {self.risk}>"
+
+    @property
+    def writes(self) -> bool:
+        return self.risk != "read"
+
+    @property
+    def wants_context(self) -> bool:
+        hooks = [self.authorize, self.policy, self.review, self.reconcile, self.verify]
+        asked = any(isinstance(hook, Hook) and "ctx" in hook.wants for hook in hooks)
+        return asked or self.signature.context_name is not None
+
+    def _hook(self, function: Function | None, role: str, *more: str) -> Hook | None:
+        if function is None:
+            return None
+        return Hook(function, [*self.signature.names, *more], f"{role} of tool {self.name}")
+
+    def _problem(self) -> str | None:
+        function = self.function
+        problems = {
+            "risk must be read, write or write_review": self.risk not in get_args(Risk),
+            "a name is 1 to 200 printable characters, with no spaces": not (
+                re.fullmatch(r"\S{1,200}", self.name) and self.name.isprintable()
+            ),
+            "a generator cannot be a tool; return a list": inspect.isgeneratorfunction(function)
+            or inspect.isasyncgenfunction(function),
+            "timeout must be above zero": not 0 < self.timeout <= TEN_YEARS,
+            "attempts must be from 1 to 100": not 1 <= self.attempts <= 100,
+            "only a read can be inline": self.inline and self.writes,
+            f"an inline read's timeout is at most {LONGEST_INLINE_TIMEOUT} seconds": self.inline
+            and self.timeout > LONGEST_INLINE_TIMEOUT,
+            "reconcile and claims are for writes": not self.writes
+            and bool(self.reconcile or self.claims),
+            "a claim cannot be empty": any(
+                isinstance(c, str) and not c.strip() for c in self.claims
+            ),
+        }
+        return next((problem for problem, found in problems.items() if found), None)
+
+
+def listed(items: Sequence[R], what: str) -> list[R]:
+    """A lone string is a sequence too, and would be taken letter by letter."""
+    if isinstance(items, str) or not isinstance(items, Sequence | set | frozenset):
+        raise TypeError(f"The {what} must be a list, not {items!r}.")
+    return list(items)
+
+
+def tool(
+    *,
+    risk: Risk,
+    name: str | None = None,
+    roles: Sequence[str] = (),
+    authorize: Function | None = None,
+    policy: Function | None = None,
+    review: Review | Function | None = None,
+    idempotent: bool = False,
+    repeatable: bool = False,
+    reconcile: Function | None = None,
+    verify: Function | None = None,
+    claims: Sequence[str | re.Pattern[str]] = (),
+    settles: Sequence[str] = (),
+    untrusted: bool = False,
+    outward: bool = False,
+    inline: bool = False,
+    timeout: Duration | None = None,
+    attempts: int = 3,
+) -> Callable[[Callable[P, R]], Tool[P, R]]:
+    """Turn a typed function, sync or async, into a tool.
+
+    `authorize`, `policy`, `review`, `reconcile` and `verify` are functions, sync or async, that
+    take `ctx` and any of the tool's arguments by name.
+
+    Args:
+        risk: `read`, `write` (runs by itself) or `write_review` (waits for a person).
+        name: The function's own, if not given.
+        roles: The run's user needs all of these.
+        authorize: Raises `Denied` if the resource is not the user's.
+        policy: Returns `Allow` or `Review`, raises `Denied`, or returns None to leave it to `risk`.
+        review: Who decides this tool's reviews: a `Review`, or a function that returns one.
+        idempotent: The backend honours `ctx.idempotency_key`, so the write is safe to retry.
+        repeatable: An identical call is meant to run again, as a poll or a second notification is.
+        reconcile: Says whether a write in doubt happened: True, False (certainly not) or None.
+        verify: Also takes `result`. Returns a `Check`, or None to continue.
+        claims: Phrases with which an answer would claim this write, such as "refund submitted".
+        settles: The missing items that a result of this tool supplies.
+        untrusted: The result holds text from outsiders, such as a web page or an email.
+        outward: This read sends data out, as fetching a URL does.
+        inline: A fast read, run as a local activity.
+        timeout: For one attempt. 30 seconds, or 2 if inline.
+        attempts: The most attempts at one call.
+    """
+    options = dict(locals())
+
+    def decorate(function: Callable[P, R]) -> Tool[P, R]:
+        return Tool(function, **options)
+
+    return decorate
