@@ -1,0 +1,159 @@
+"""Connecting, and starting runs."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Self
+
+from temporalio import client as temporal_client
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from stepwell.client.errors import StepwellError
+from stepwell.client.run import Run
+from stepwell.masking import Kind, Masker
+from stepwell.schemas.base import clean
+from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
+from stepwell.schemas.payloads import checked, pack
+from stepwell.schemas.request import TASK_QUEUE, WORKFLOW, Budget, Request, User
+
+if TYPE_CHECKING:
+    from stepwell.store import Store
+
+CONNECT_SECONDS = 10
+LONGEST_RUN_ID = 255
+
+
+async def connect(
+    target: str | temporal_client.Client | None = None,
+    *,
+    task_queue: str | None = None,
+    database_url: str | None = None,
+) -> "Client":
+    """Connect to `host:port`, or as Temporal's environment configuration says, or wrap a client."""
+    if not isinstance(target, temporal_client.Client):
+        config = ClientConfig.load_client_connect_config()
+        address = config["target_host"] = target or config.get("target_host") or "localhost:7233"
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                target = await temporal_client.Client.connect(**config)
+        except (RuntimeError, ValueError, TimeoutError) as error:
+            raise StepwellError(
+                f"No Temporal server answers at {address}. Start one with `stepwell dev`, "
+                "or set TEMPORAL_ADDRESS to yours."
+            ) from error
+    return Client(target, task_queue=task_queue, database_url=database_url)
+
+
+class Client:
+    def __init__(
+        self,
+        temporal: temporal_client.Client,
+        *,
+        task_queue: str | None = None,
+        database_url: str | None = None,
+    ) -> None:
+        self.temporal = temporal
+        self.task_queue = task_queue or os.environ.get("STEPWELL_TASK_QUEUE") or TASK_QUEUE
+        self.database_url = database_url
+        self._store: Store | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the database connections, if anything has opened some."""
+        if self._store:
+            await self._store.close()
+
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        user: User,
+        run_id: str | None = None,
+        budget: Budget | None = None,
+        after: str | None = None,
+        mask: Sequence[Kind] = (),
+        task_queue: str | None = None,
+    ) -> Run:
+        """Start a run. If `run_id` has been started before, this gives that run, ended or not.
+
+        Args:
+            after: An ended run of the same user, which this one continues.
+            mask: Kinds of sensitive data to mask here, before the input enters history.
+
+        Raises:
+            ValueError: The request is malformed.
+        """
+        if run_id is not None and not (
+            run_id.isprintable() and 0 < len(run_id.encode()) <= LONGEST_RUN_ID
+        ):
+            raise ValueError(f"run_id: must be 1 to {LONGEST_RUN_ID} bytes of printable text")
+        run_id = run_id or f"run-{uuid.uuid4().hex[:20]}"
+        if mask:
+            input = Masker(mask).text(clean(input))[0]
+        fields = {"agent": agent, "input": input, "user": user, "budget": budget, "after": after}
+        request = checked(Request, fields)
+        with suppress(WorkflowAlreadyStartedError):
+            await self.temporal.start_workflow(
+                WORKFLOW,
+                pack(request),
+                id=run_id,
+                task_queue=task_queue or self.task_queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                request_eager_start=True,
+                rpc_timeout=timedelta(seconds=30),
+            )
+        return self.run(run_id)
+
+    def run(self, run_id: str) -> Run:
+        """A run that was started earlier, by any client."""
+        return Run(self.temporal, run_id, self._archive)
+
+    async def runs(
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        status: str | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[RunSummary]:
+        """A page of runs from the store, newest first."""
+        filters = {name: value for name, value in locals().items() if name != "self"}
+        return await self._open_store().runs(**filters)
+
+    async def reviews(
+        self,
+        *,
+        roles: Sequence[str] | None = None,
+        agent: str | None = None,
+        user: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[ReviewSummary]:
+        """A page of open reviews from the store, most urgent first. This needs no worker."""
+        filters = {name: value for name, value in locals().items() if name != "self"}
+        return await self._open_store().reviews(**filters)
+
+    def _open_store(self) -> "Store":
+        from stepwell.store import Store  # A service that only starts runs never loads SQLAlchemy.
+
+        self._store = self._store or Store(self.database_url)
+        return self._store
+
+    def _archive(self) -> "Store | None":
+        return self._open_store()

@@ -1,0 +1,14 @@
+"""What the client raises."""
+
+
+class StepwellError(Exception):
+    """Its message says what failed and what to do."""
+
+
+class RunNotFound(StepwellError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"There is no run {run_id!r}. Check the id, and the Temporal namespace.")
+
+
+class RunFailed(StepwellError):
+    """The workflow closed without a result: its request was refused, or it was terminated."""

@@ -1,0 +1,236 @@
+"""One run, from outside."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+    WorkflowUpdateStage,
+)
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from stepwell.client import history, traces
+from stepwell.client.errors import RunFailed, RunNotFound
+from stepwell.loop import decisions, fold
+from stepwell.schemas import limits
+from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.events import Event, for_readers
+from stepwell.schemas.payloads import checked, pack, unpack
+from stepwell.schemas.request import Message, User
+from stepwell.schemas.result import Result, Status
+from stepwell.schemas.reviews import Decision, Receipt
+from stepwell.schemas.trace import Trace
+
+if TYPE_CHECKING:
+    from stepwell.store import Store
+
+WORKER_SECONDS = 6
+"""How long a worker has to show itself, before the client goes on without one."""
+
+JUDGING_SECONDS = 60
+QUEUED = Receipt(
+    applied=False, queued=True, reason="queued: no worker has judged it yet, but one will"
+)
+
+
+class Run:
+    """Get one from `Client.start` or `Client.run`."""
+
+    def __init__(self, temporal: Client, run_id: str, store: Callable[[], "Store | None"]) -> None:
+        self.id = run_id
+        self._temporal, self._store = temporal, store
+        self._handle = temporal.get_workflow_handle(run_id, result_type=RawValue)
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    async def status(self) -> Status:
+        """From a worker if one answers, and otherwise from the history."""
+        with suppress(RunNotFound):
+            if await self._stage() != "closed":
+                with suppress(RPCError, WorkflowQueryFailedError):
+                    patience = timedelta(seconds=WORKER_SECONDS)
+                    answer = await self._handle.query(
+                        "status", result_type=RawValue, rpc_timeout=patience
+                    )
+                    return unpack(Status, answer)
+        record = await self._record()
+        self._raise_if_interrupted(record)
+        run = fold.rebuild(record.events)
+        return fold.status_of(run) if run else Status(status="running")
+
+    async def wait(self) -> Status:
+        """Returns when the run has ended or needs a person. Wrap it in `asyncio.timeout` to limit it."""
+        pause = 0.02
+        while True:
+            stage = "closed"
+            with suppress(RunNotFound):
+                stage = await self._stage()
+            if stage in ("closed", "waiting"):
+                status = await self.status()
+                if status.status == "waiting" or (stage == "closed" and status.status != "running"):
+                    return status
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, 1)
+
+    async def result(self) -> Result:
+        """Waits for the run's end. Raises RunFailed if it was refused or terminated."""
+        while True:
+            with suppress(WorkflowFailureError, RunNotFound), self._found():
+                return unpack(Result, await self._handle.result())
+            record = await self._record()
+            self._raise_if_interrupted(record)
+            if result := traces.trace_of(self.id, record).result:
+                return result
+            await self._stage()  # It was reset, and lives on; or only a part of it was stored.
+
+    async def trace(self) -> Trace:
+        return traces.trace_of(self.id, await self._record())
+
+    async def events(self, offset: int = 0) -> AsyncIterator[Event]:
+        """The run's events from `seq` `offset` on, as they happen, until it ends."""
+        async for event in history.follow(self._temporal, self.id, offset):
+            yield for_readers(event)
+
+    async def approve(
+        self,
+        review_id: str,
+        *,
+        reviewer: User,
+        comment: str | None = None,
+        decision_id: str | None = None,
+    ) -> Receipt:
+        return await self._decide("approve", review_id, reviewer, comment, decision_id)
+
+    async def reject(
+        self,
+        review_id: str,
+        *,
+        reviewer: User,
+        comment: str | None = None,
+        stop: bool = False,
+        decision_id: str | None = None,
+    ) -> Receipt:
+        """The model is given the comment. `stop` also ends the run."""
+        return await self._decide("reject", review_id, reviewer, comment, decision_id, stop=stop)
+
+    async def edit(
+        self,
+        review_id: str,
+        *,
+        reviewer: User,
+        arguments: Json,
+        comment: str | None = None,
+        decision_id: str | None = None,
+    ) -> Receipt:
+        """Replace all the arguments, and approve the new ones."""
+        plain = to_jsonable_python(arguments)
+        return await self._decide(
+            "edit", review_id, reviewer, comment, decision_id, arguments=plain
+        )
+
+    async def respond(
+        self,
+        review_id: str,
+        *,
+        reviewer: User,
+        message: str | None = None,
+        happened: bool | None = None,
+        comment: str | None = None,
+        decision_id: str | None = None,
+    ) -> Receipt:
+        """Answer a question, answer in a tool's place, or say whether a write happened."""
+        fields = {"message": message, "happened": happened}
+        return await self._decide("respond", review_id, reviewer, comment, decision_id, **fields)
+
+    async def message(self, text: str, *, id: str | None = None) -> Receipt:
+        """More words from the user. If the run ends first, its result lists them as unread."""
+        message = checked(Message, {"text": text, "id": id or uuid.uuid4().hex})
+        receipt = await self._deliver("message", "message", message)
+        return receipt or Receipt(applied=False, reason="the run has ended")
+
+    async def cancel(self, reason: str = "") -> None:
+        """Calls in flight finish first. Cancelling a run that has ended does nothing."""
+        with self._found():
+            await self._handle.cancel(reason=reason)
+
+    async def _decide(
+        self,
+        kind: str,
+        review_id: str,
+        reviewer: User,
+        comment: str | None,
+        decision_id: str | None,
+        **fields: Any,
+    ) -> Receipt:
+        fields |= {"decision": kind, "review_id": review_id, "reviewer": reviewer}
+        fields |= {"comment": comment, "decision_id": decision_id or uuid.uuid4().hex}
+        decision = checked(Decision, fields, limits.DECISION_BYTES)
+        if receipt := await self._deliver("decide", kind, decision):
+            return receipt
+        run = fold.rebuild((await self._record()).events)
+        earlier = run and decisions.earlier_receipt(run, decision)
+        story = run and run.closed_reviews.get(review_id)
+        reason = "the run has ended" + (f"; this review {story}" if story else "")
+        return earlier or Receipt(applied=False, reason=reason)
+
+    async def _deliver(self, update: str, signal: str, body: Wire) -> Receipt | None:
+        """None if the run has ended. An update that times out may still apply, hence the id."""
+        try:
+            async with asyncio.timeout(WORKER_SECONDS):
+                accepted = await self._handle.start_update(
+                    update,
+                    pack(body),
+                    wait_for_stage=WorkflowUpdateStage.ACCEPTED,
+                    result_type=RawValue,
+                )
+            return unpack(Receipt, await asyncio.wait_for(accepted.result(), JUDGING_SECONDS))
+        except WorkflowUpdateRPCTimeoutOrCancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+        except (TimeoutError, RPCError, WorkflowUpdateFailedError):
+            pass
+        with suppress(RunNotFound), self._found():
+            await self._handle.signal(signal, pack(body))
+            return QUEUED.model_copy()
+        await self._record()  # Raises if there never was such a run.
+        return None
+
+    async def _stage(self) -> str:
+        """`closed`, or the status in the memo. This needs no worker."""
+        with self._found():
+            found = await self._handle.describe()
+        if found.status not in (
+            WorkflowExecutionStatus.RUNNING,
+            WorkflowExecutionStatus.CONTINUED_AS_NEW,
+        ):
+            return "closed"
+        return str(await found.memo_value("status", "running"))
+
+    async def _record(self) -> history.History:
+        return await traces.find(self._temporal, self._store, self.id)
+
+    def _raise_if_interrupted(self, record: history.History) -> None:
+        if record.interruption:
+            how = record.interruption.replace("_", " ").replace("terminated", "was terminated")
+            raise RunFailed(f"Run {self.id} {how}. {record.error or ''}".strip())
+
+    @contextmanager
+    def _found(self) -> Iterator[None]:
+        try:
+            yield
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise RunNotFound(self.id) from None
+            raise

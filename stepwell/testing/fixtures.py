@@ -1,0 +1,23 @@
+"""The pytest fixtures."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+import pytest
+
+from stepwell.client import Client
+from stepwell.testing import serving
+from stepwell.worker.local_server import LocalServer
+
+
+@pytest.fixture(scope="session")
+def temporal_server() -> Iterator[LocalServer]:
+    with LocalServer() as server:
+        yield server
+
+
+@pytest.fixture
+def serve(temporal_server: LocalServer) -> Callable[..., AbstractAsyncContextManager[Client]]:
+    """`stepwell.testing.serve`, on a server that all the tests share."""
+    return partial(serving.serve, server=temporal_server)

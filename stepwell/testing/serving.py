@@ -1,0 +1,63 @@
+"""Runs agents on a real server for the length of a test."""
+
+import asyncio
+import copy
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from temporalio import client as temporal_client
+
+from stepwell.agents.agent import Agent
+from stepwell.client import Client, connect
+from stepwell.testing.scripted import Script, ScriptedModel
+from stepwell.worker import Worker
+from stepwell.worker.local_server import LocalServer
+
+
+def pointed_at(agent: Agent, url: str) -> Agent:
+    """A copy of the agent whose models are all at this URL, and need no key."""
+    changed = copy.copy(agent)
+    changed.models = [
+        replace(model, name=model.name or "scripted", base_url=url, api_key_env=None)
+        for model in agent.models
+    ]
+    return changed
+
+
+@asynccontextmanager
+async def serve(
+    *agents: Agent,
+    model: ScriptedModel | Script | None = None,
+    server: LocalServer | None = None,
+    **options: Any,
+) -> AsyncIterator[Client]:
+    """A worker on a task queue and a database of its own, and a client for it.
+
+    Args:
+        model: Answers in place of the agents' own models. Without it, those are really called.
+        server: One is started, if not given.
+        options: For the `Worker`.
+    """
+    async with AsyncExitStack() as stack:
+        if server is None:
+            server = LocalServer()
+            stack.callback(server.stop)
+            await asyncio.to_thread(server.start)
+        if model is not None:
+            scripted = model if isinstance(model, ScriptedModel) else ScriptedModel(model)
+            url = stack.enter_context(scripted).url
+            agents = tuple(pointed_at(agent, url) for agent in agents)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwell-"))
+        client = await connect(
+            await temporal_client.Client.connect(server.address),
+            task_queue=options.pop("task_queue", f"test-{uuid.uuid4().hex}"),
+            database_url=options.pop("database_url", f"sqlite:///{folder}/stepwell.db"),
+        )
+        await stack.enter_async_context(client)
+        options.setdefault("drain", 1)
+        await stack.enter_async_context(Worker(client, agents=agents, **options))
+        yield client

@@ -1,0 +1,5 @@
+"""Serve agents."""
+
+from stepwell.worker.worker import Worker
+
+__all__ = ["Worker"]

@@ -1,0 +1,159 @@
+"""Assembles a worker: the agents, their models and dependencies, the store and Temporal's worker."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from datetime import timedelta
+from functools import partial
+from typing import Any, Self
+
+from temporalio import client as temporal_client
+from temporalio import worker as temporal_worker
+
+from stepwell.activities import specs
+from stepwell.activities.contexts import Contexts
+from stepwell.activities.dispatch import Activities
+from stepwell.activities.late import LateCommits
+from stepwell.activities.models.endpoint import Endpoints
+from stepwell.activities.runtime import Runtime, Served
+from stepwell.agents.agent import Agent
+from stepwell.agents.verdicts import Duration
+from stepwell.agents.webhook import Webhook
+from stepwell.client import Client, sync
+from stepwell.schemas import limits
+from stepwell.schemas.base import to_seconds
+from stepwell.schemas.spec import Tuning
+from stepwell.store import Store, StoreUnavailable, Writer
+from stepwell.workflows import WORKFLOWS, sandbox
+
+log = logging.getLogger("stepwell")
+
+USUAL = Tuning()
+
+
+class Worker:
+    """Serves agents for as long as its `async with` block lasts, and drains on the way out.
+
+    All workers of one task queue must serve the same agents.
+
+    Args:
+        client: From `connect`, or a Temporal client.
+        task_queue: The client's, if not given.
+        database_url: The client's, else `STEPWELL_DATABASE_URL`, else SQLite.
+        deps: Given to every tool as `ctx.deps`, in place of its agent's own.
+        drain: How long activities in flight may take to finish at shutdown.
+        max_activities: Model and tool calls in flight at once.
+        cached_runs: Runs kept in memory. Another is replayed when it next has work.
+        cached_context_bytes: Contexts kept in memory. Another is fetched from its run.
+        heartbeat_timeout: How long a silent worker holds an activity, for runs that start here.
+        history_events: Runs that start here continue as new after this many history events.
+        sweep_interval: How often the store is repaired from the histories.
+
+    Raises:
+        ValueError: On entering, if an agent cannot be served. The message says what to set.
+    """
+
+    def __init__(
+        self,
+        client: Client | temporal_client.Client,
+        *,
+        agents: Sequence[Agent],
+        task_queue: str | None = None,
+        database_url: str | None = None,
+        deps: Any = None,
+        drain: Duration = 30,
+        max_activities: int = 1000,
+        cached_runs: int = 1000,
+        cached_context_bytes: int = 128 * limits.MB,
+        heartbeat_timeout: Duration = USUAL.heartbeat_timeout,
+        history_events: int = USUAL.history_events,
+        sweep_interval: Duration = 60,
+    ) -> None:
+        client = client if isinstance(client, Client) else Client(client)
+        if not agents or not all(isinstance(agent, Agent) for agent in agents):
+            raise ValueError("A worker needs agents: a list of at least one Agent.")
+        if len({agent.name for agent in agents}) < len(agents):
+            raise ValueError("Two of this worker's agents have the same name.")
+        self.task_queue = task_queue or client.task_queue
+        self._temporal, self._agents, self._deps = client.temporal, list(agents), deps
+        self._database_url = database_url or client.database_url
+        self._drain: float = to_seconds(drain)
+        self._sweep_interval: float = to_seconds(sweep_interval)
+        self._max_activities, self._cached_runs = max_activities, cached_runs
+        self._cached_context_bytes = cached_context_bytes
+        self._tuning = Tuning(
+            heartbeat_timeout=to_seconds(heartbeat_timeout), history_events=history_events
+        )
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            agents = await self._serve_agents(stack)
+            store = await stack.enter_async_context(Store(self._database_url))
+            try:
+                await store.prepare()
+            except StoreUnavailable as error:
+                log.warning("Runs will go on, and be recorded once the database is back. %s", error)
+            writer = Writer(store, partial(sync.repair, self._temporal, store))
+            await stack.enter_async_context(writer)
+            late = LateCommits(self._temporal, store)
+            stack.push_async_callback(late.close, self._drain)
+            contexts = Contexts(self._temporal, self._cached_context_bytes)
+            runtime = Runtime(self._temporal, agents, contexts, store, writer, late)
+            await stack.enter_async_context(self._temporal_worker(runtime))
+            sweep = sync.sweep_forever(self._temporal, store, self.task_queue, self._sweep_interval)
+            stack.push_async_callback(_stop, asyncio.create_task(sweep))
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._stack.__aexit__(*error)
+
+    async def _serve_agents(self, stack: AsyncExitStack) -> dict[str, Served]:
+        endpoints = Endpoints()
+        stack.push_async_callback(endpoints.close)
+        served, opened = {}, dict[int, Any]()
+        for agent in self._agents:
+            own = [endpoints.open(model, agent.name) for model in agent.models]
+            spec = specs.spec_of(agent, [endpoint.spec for endpoint in own], self._tuning)
+            for notifier in agent.notifiers:
+                if isinstance(notifier, Webhook):
+                    notifier.secret()
+            source = agent.deps if self._deps is None else self._deps
+            if id(source) not in opened:
+                opened[id(source)] = await _open(source, stack)
+            served[agent.name] = Served(agent, spec, specs.tools_of(agent), own, opened[id(source)])
+        return served
+
+    def _temporal_worker(self, runtime: Runtime) -> temporal_worker.Worker:
+        return temporal_worker.Worker(
+            self._temporal,
+            task_queue=self.task_queue,
+            workflows=WORKFLOWS,
+            activities=[Activities(runtime).perform],
+            workflow_runner=sandbox(),
+            max_cached_workflows=self._cached_runs,
+            max_concurrent_activities=self._max_activities,
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            max_heartbeat_throttle_interval=timedelta(seconds=self._tuning.heartbeat_timeout / 4),
+        )
+
+
+async def _open(source: Any, stack: AsyncExitStack) -> Any:
+    """A function is a factory. Anything else is the value itself."""
+    if not (inspect.isroutine(source) or isinstance(source, partial)):
+        return source
+    made = source()
+    if isinstance(made, AbstractAsyncContextManager):
+        return await stack.enter_async_context(made)
+    if isinstance(made, AbstractContextManager):
+        return stack.enter_context(made)
+    return await made if inspect.isawaitable(made) else made
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

@@ -1,0 +1,100 @@
+"""What many tests share."""
+
+import asyncio
+import inspect
+from decimal import Decimal
+
+from stepwell import Agent, Context, Denied, Review, ToolError, User, tool
+
+CUSTOMER = User(id="u1")
+SUPPORT = User(id="r1", roles=["support"])
+COLLEAGUE = User(id="r2", roles=["support"])
+FINANCE = User(id="f1", roles=["finance"])
+
+
+def agent(*tools, **options):
+    options = {"name": "a", "instructions": "Help.", "intake": False} | options
+    return Agent(tools=list(tools), **options)
+
+
+async def start(client, text="Go.", **options):
+    return await client.start(options.pop("agent", "a"), text, **{"user": CUSTOMER} | options)
+
+
+async def finish(client, text="Go.", **options):
+    """The result and trace of a run that needs no person."""
+    run = await start(client, text, **options)
+    status = await run.wait()
+    assert status.status != "waiting", status.pending_reviews
+    return await run.result(), await run.trace()
+
+
+async def review_of(run):
+    status = await run.wait()
+    assert status.status == "waiting", status.stop
+    return status.pending_reviews[0]
+
+
+async def eventually(condition, seconds=60):
+    """The condition's first true value."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.03)
+
+
+def events(trace, kind):
+    return [event for event in trace.events if event.type == kind]
+
+
+async def recorded(run, kind, count=1):
+    async def enough():
+        found = events(await run.trace(), kind)
+        return found if len(found) >= count else None
+
+    return await eventually(enough)
+
+
+def seen(trace):
+    return [event.observation for event in events(trace, "observed")]
+
+
+def handle_of(client, run):
+    return client.temporal.get_workflow_handle(run.id)
+
+
+class Shop:
+    """Order A1 is the customer's, and B2 is somebody else's."""
+
+    def __init__(self, *, gateway=None, **refund_options):
+        self.refunds, self.keys = [], []
+
+        def owns_order(ctx: Context, order_id: str):
+            if {"A1": "u1", "A2": "u1", "B2": "u2"}.get(order_id, ctx.user.id) != ctx.user.id:
+                raise Denied("That order belongs to another customer.")
+
+        @tool(risk="read", authorize=owns_order)
+        async def get_order(order_id: str) -> dict:
+            """Look up one order."""
+            if order_id not in ("A1", "A2"):
+                raise ToolError(f"There is no order {order_id}.")
+            return {"id": order_id, "total": 100}
+
+        options = {"risk": "write_review", "review": Review(roles=["support"])} | refund_options
+
+        @tool(**{"authorize": owns_order} | options)
+        async def refund(ctx: Context, order_id: str, amount: Decimal) -> str:
+            """Refund an order."""
+            self.keys.append(ctx.idempotency_key)
+            if gateway:
+                await gateway(ctx, lambda: self.refunds.append((order_id, amount)))
+            else:
+                self.refunds.append((order_id, amount))
+            return f"Refunded {amount}."
+
+        self.tools = [get_order, refund]
+
+    def agent(self, *more, **options):
+        return agent(*self.tools, *more, **options)
