@@ -1,0 +1,47 @@
+# `make demo` and `make test` need only Python 3.11+ and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+JOBS ?= 2
+
+.PHONY: help install demo test lint format pins
+
+help:
+	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
+	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
+	@echo "make lint     ruff, mypy and import-linter"
+	@echo "make format   let ruff mend what it can"
+	@echo "make install  only build $(VENV)"
+	@echo "make pins     write constraints.txt again (ARGS=--upgrade for newer versions)"
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Stepwell needs Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	@echo "Installing into $(VENV). This takes a minute or two, once." >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+demo: install
+	@$(BIN)/stepwell demo $(ARGS)
+
+test: install
+	@$(BIN)/python -c 'from stepwell.worker import temporal_cli; temporal_cli.find()'
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+pins: install
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command 'make pins' -o constraints.txt $(ARGS)

@@ -1,0 +1,28 @@
+"""The `stepwell` command.
+
+Each module here that has `register(app)` adds one group of commands. They import what is slow to
+load (`openai`, SQLAlchemy) inside the commands that need it.
+"""
+
+import typer
+
+from stepwell.cli import output
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        name="stepwell",
+        help="A durable runtime for AI agents that touch real systems.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(output.prepare)
+    for group in ():
+        group.register(app)
+    return app
+
+
+def main() -> None:
+    build()(prog_name="stepwell")

@@ -1,0 +1,80 @@
+"""What commands share: their common options, a connection, and errors without tracebacks."""
+
+import asyncio
+import functools
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, ParamSpec
+
+import typer
+from temporalio.service import RPCError, RPCStatusCode
+
+from stepwell.cli import output
+from stepwell.client import Client, StepwellError, connect
+from stepwell.schemas.base import clip, explain
+
+P = ParamSpec("P")
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TaskQueue = Annotated[
+    str | None, typer.Option(help="Default: STEPWELL_TASK_QUEUE, else stepwell.", metavar="NAME")
+]
+
+_UNREACHABLE = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+SERVER_GONE = (
+    "The Temporal server has stopped answering. Runs are kept in its database. Start it again "
+    "(`stepwell dev`), or check TEMPORAL_ADDRESS; then `stepwell status RUN` shows where one stands."
+)
+
+
+def command(function: Callable[P, Coroutine[Any, Any, int | None]]) -> Callable[P, None]:
+    """Make a command of an async function, which may return an exit code.
+
+    A StepwellError, a ValueError, or an error of Temporal or the store becomes one message.
+    """
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            code = asyncio.run(function(*args, **kwargs))
+        except KeyboardInterrupt:
+            code = output.Exit.INTERRUPTED
+        except Exception as error:
+            if (message := message_for(error)) is None:
+                raise
+            output.fail(message)
+        raise typer.Exit(code or 0)
+
+    return run
+
+
+def message_for(error: BaseException) -> str | None:
+    """None for what is a bug, and so deserves its traceback."""
+    if isinstance(error, ValueError):
+        return explain(error)
+    if isinstance(error, RPCError):
+        if error.status in _UNREACHABLE:
+            return SERVER_GONE
+        return (
+            f"Temporal refused the request: {clip(error.message, 300)}\n"
+            "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and your credentials."
+        )
+    store = sys.modules.get("stepwell.store.errors")  # Loaded only by the commands that use it.
+    if isinstance(error, StepwellError) or (store and isinstance(error, store.StoreError)):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename} cannot be used: {error.strerror}."
+    return None
+
+
+@asynccontextmanager
+async def connected(task_queue: str | None = None) -> AsyncIterator[Client]:
+    async with await connect(task_queue=task_queue) as client:
+        yield client
