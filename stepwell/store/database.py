@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Insert, Table, text
@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from stepwell.store import schema
 from stepwell.store.codec import Codec
 from stepwell.store.errors import DRIVER_ERRORS, StoreMisconfigured, translated
-from stepwell.store.location import Location
+from stepwell.store.location import CONNECT_SECONDS, Location
 
 SECONDS = 15
 LONG_SECONDS = 60
@@ -33,6 +33,12 @@ def _lock_key(name: str) -> int:
     return int.from_bytes(digest, signed=True)
 
 
+async def _discard(opening: asyncio.Task[AsyncConnection]) -> None:
+    with suppress(*DRIVER_ERRORS):
+        connection = await asyncio.wait_for(opening, CONNECT_SECONDS)
+        await connection.close()
+
+
 class Database:
     def __init__(self, url: str | None) -> None:
         try:
@@ -44,6 +50,7 @@ class Database:
         self._engine: AsyncEngine | None = None
         self._prepared = False
         self._turn = asyncio.Lock()
+        self._tidying: set[asyncio.Task[None]] = set()
         self._inserts: dict[tuple[str, bool], Insert] = {}
 
     async def prepare(self) -> None:
@@ -67,6 +74,7 @@ class Database:
         engine, self._engine = self._engine, None
         if engine:
             async with self._guarded(SECONDS):
+                await asyncio.gather(*self._tidying, return_exceptions=True)
                 await engine.dispose()
 
     @asynccontextmanager
@@ -125,7 +133,9 @@ class Database:
         async with self._guarded(SECONDS), self._connect() as connection:
             return await connection.run_sync(schema.is_current)
 
-    def _connect(self) -> AsyncConnection:
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[AsyncConnection]:
+        """Cancelled while connecting, either driver leaves work behind. So that part goes on."""
         self._engine = self._engine or create_async_engine(
             **self.location.engine_arguments(),
             hide_parameters=True,
@@ -133,7 +143,23 @@ class Database:
             pool_size=5,
             max_overflow=5,
         )
-        return self._engine.connect()
+        opening = asyncio.create_task(self._engine.connect().start())
+        try:
+            connection = await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            self._later(_discard(opening))
+            raise
+        try:
+            yield connection
+        finally:
+            await asyncio.shield(self._later(connection.close()))
+
+    def _later(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Work that outlives a cancelled caller, and that `close` waits for."""
+        task = asyncio.create_task(work)
+        self._tidying.add(task)
+        task.add_done_callback(self._tidying.discard)
+        return task
 
     @asynccontextmanager
     async def _guarded(self, seconds: float) -> AsyncIterator[None]:

@@ -29,7 +29,11 @@ class History(Protocol):
     @property
     def request(self) -> Mapping[str, Any]: ...
     @property
-    def started_at(self) -> datetime: ...
+    def previous(self) -> str | None:
+        """Set if the run's early executions are past retention."""
+
+    @property
+    def started_at(self) -> datetime | None: ...
     @property
     def closed_at(self) -> datetime | None: ...
     @property
@@ -41,10 +45,9 @@ class History(Protocol):
 async def restore(db: Database, run_id: str, history: History) -> bool:
     """Whether anything changed."""
     told = {event.seq: encoded(db.codec, event) for event in history.events}
-    began = history.events[0].at if history.events else history.started_at
     async with db.writing([run_id], LONG_SECONDS) as connection:
         purged = (await rows.load_tombstones(connection, [run_id])).get(run_id)
-        if purged and began <= purged:
+        if purged and _began(history) <= purged:
             return False
         before = (await rows.load_runs(connection, [run_id])).get(run_id)
         stored = await _bodies(connection, run_id)
@@ -81,13 +84,19 @@ async def _bodies(connection: AsyncConnection, run_id: str) -> dict[int, str]:
     return {row.seq: row.body for row in await connection.execute(query)}
 
 
+def _began(history: History) -> datetime:
+    return history.events[0].at if history.events else history.started_at or datetime.now(UTC)
+
+
 def _is_all(history: History, run: RunRow | None) -> bool:
     """Whether stored events past the history's last are wrong, and not merely ahead of it."""
+    if history.previous and not history.events:
+        return False  # There is no telling where this history's part of the run begins.
     if history.closed_at:
         return True
     if run is None or run.ended_at is None or run.interrupted:
         return False
-    return run.ended_at < max(history.started_at, datetime.now(UTC) - CLOSING)
+    return run.ended_at < max(_began(history), datetime.now(UTC) - CLOSING)
 
 
 def _overruled(
@@ -135,7 +144,7 @@ def _requested(run_id: str, history: History) -> RunRow:
         value = body.get(name) if isinstance(body, Mapping) else None
         return label(value) if isinstance(value, str) else None
 
-    run = RunRow(run_id, history.started_at, history.started_at)
+    run = RunRow(run_id, _began(history), _began(history))
     run.agent = text(history.request, "agent")
     run.user_id = text(history.request.get("user"), "id")
     return run

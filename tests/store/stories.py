@@ -36,6 +36,7 @@ class Story:
     closed_at: datetime | None = None
     interruption: Interruption | None = None
     error: str | None = None
+    previous: str | None = None
 
     def __post_init__(self) -> None:
         self.now = self.started_at

@@ -177,3 +177,18 @@ async def test_a_locked_file_is_unavailable_for_writing_only(
                 await store.put_blob("r1", "text")
             assert await status(store) == "running"
         await store.put_blob("r1", "text")
+
+
+def test_a_call_cancelled_at_any_point_leaves_nothing_running(url: str) -> None:
+    async def use(turns: int) -> None:
+        async with Store(url) as store:
+            await store.upgrade()
+            call = asyncio.create_task(store.put_blob("r1", "text"))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    for turns in (2**n for n in range(14)):
+        asyncio.run(use(turns))  # A driver's thread that outlives the loop raises, which warns.

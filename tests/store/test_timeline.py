@@ -184,3 +184,13 @@ async def test_a_history_whose_beginning_is_past_retention(store: Store, stored:
     assert not (await deliver(store, "r1", story.refund("ann").end().events[-3:])).gaps
     run = await store.run("r1")
     assert run and (run.status, run.steps) == ("completed", 3)
+
+
+async def test_a_last_execution_with_no_events_overrules_none(store: Store) -> None:
+    story = Story().step().review()
+    await tell(store, story)
+    rest = story.reset(keep=0).terminate()
+    rest.previous = "an execution past retention"
+    await store.restore("r1", rest)
+    assert await store.events("r1") == story.events
+    assert await status(store) == "terminated"
