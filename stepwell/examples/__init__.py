@@ -1,0 +1,30 @@
+"""Three agents to copy: `refund.py`, `weather.py` and `sales.py`.
+
+Their data is in `data.py`. `scripts/` stands in for a model when none is configured.
+"""
+
+from typing import Any
+
+from stepwell.examples.scenario import Scenario
+from stepwell.examples.scripts import refund_script, sales_script, weather_script
+from stepwell.testing import ModelRequest, ScriptedModel, fail
+
+__all__ = ["SCENARIOS", "Scenario", "scripted_model"]
+
+SCENARIOS: dict[str, Scenario] = {
+    each.name: each
+    for each in (refund_script.SCENARIO, weather_script.SCENARIO, sales_script.SCENARIO)
+}
+
+
+def scripted_model() -> ScriptedModel:
+    """One model for all three agents, each on its default path."""
+
+    def reply(request: ModelRequest) -> Any:
+        opening = request.messages[request.purpose == "intake"]["content"]
+        for scenario in SCENARIOS.values():
+            if scenario.agent.instructions in opening:
+                return scenario.reply(request)
+        return fail(400, "This scripted model knows only the example agents.")
+
+    return ScriptedModel(reply, intake=reply)

@@ -1,0 +1,53 @@
+"""The examples' data: small SQLite databases in memory, seeded afresh each time they are opened."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+SHOP = """
+create table orders (id primary key, customer, status, signed_days_ago, category, total, photo);
+insert into orders values
+    ('A1001', 'customer-1', 'SIGNED', 3, 'electronics', '299.00', true),
+    ('A1002', 'customer-1', 'SIGNED', 3, 'books', '18.00', false),
+    ('B2001', 'customer-2', 'SIGNED', 2, 'electronics', '899.00', false);
+create table policies (category primary key, window_days, photo_needed, automatic_up_to);
+insert into policies values ('electronics', 7, true, 0), ('books', 15, false, 50);
+create table refunds (id integer primary key, key unique, order_id unique, amount, reason);
+"""
+
+WEATHER = """
+create table forecasts (city, local_name, days_ahead, sky, rain_percent, celsius);
+insert into forecasts values
+    ('Shanghai', '上海', 0, 'cloudy', 30, 19), ('Shanghai', '上海', 1, 'light rain', 80, 17),
+    ('Beijing', '北京', 0, 'sunny', 0, 14), ('Beijing', '北京', 1, 'sunny', 5, 15);
+create table notes (id integer primary key, key unique, text);
+"""
+DRY = "update forecasts set sky = 'sunny', rain_percent = 10 where city = 'Shanghai';"
+
+SALES = """
+create table sales (region, category, week_before, last_week);
+insert into sales values
+    ('East China', 'drinks', 30000, 11400), ('East China', 'snacks', 40000, 40400),
+    ('East China', 'household', 30000, 30200), ('North China', 'drinks', 25000, 25500);
+create table inventory (region, category, sku, units, days_at_zero);
+insert into inventory values
+    ('East China', 'drinks', 'D-101', 0, 5), ('East China', 'drinks', 'D-102', 0, 5),
+    ('East China', 'drinks', 'D-103', 0, 5), ('East China', 'snacks', 'S-201', 640, 0);
+create table purchase_orders (region, category, id, supplier, days_late);
+insert into purchase_orders values ('East China', 'drinks', 'PO-7731', 'Lakeside Bottling', 7);
+create table price_changes (region, category, sku, old_price, new_price, days_ago);
+"""
+PRICE_RISE = """
+update inventory set units = 900, days_at_zero = 0;
+update purchase_orders set days_late = 0;
+insert into price_changes values
+    ('East China', 'drinks', 'D-101', 4, 6, 9), ('East China', 'drinks', 'D-102', 6, 9, 9);
+"""
+
+
+@contextmanager
+def database(*seeds: str) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)) as db:
+        db.row_factory = sqlite3.Row
+        db.executescript("".join(seeds))
+        yield db

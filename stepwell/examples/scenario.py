@@ -1,0 +1,78 @@
+"""An example agent with all that it takes to run it unattended."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from stepwell import Agent, User
+from stepwell.examples import data
+from stepwell.examples.scripts.reading import Conversation
+from stepwell.testing import ModelRequest, ScriptedModel
+
+Script = Callable[[Conversation], Any]
+
+
+@dataclass(frozen=True)
+class Path:
+    """One way that a scenario can go."""
+
+    turns: Mapping[str, list[str]]
+    """What the user says, by language."""
+    script: Script
+    seed: str
+    decision: Mapping[str, Any] = field(default_factory=lambda: {"decision": "approve"})
+
+
+@dataclass(frozen=True)
+class Scenario:
+    agent: Agent
+    ways: Mapping[str, Path]
+    intake: Script
+    effects_query: str | None = None
+    user: User = field(default_factory=lambda: User(id="customer-1"))
+    reviewer: User = field(default_factory=lambda: User(id="reviewer-1", roles=["support"]))
+
+    @property
+    def name(self) -> str:
+        return self.agent.name
+
+    @property
+    def paths(self) -> list[str]:
+        """The first is the default."""
+        return list(self.ways)
+
+    def turns(self, path: str | None = None, lang: str = "en") -> list[str]:
+        """What the user says. Each turn is a run that continues the one before."""
+        turns = self._way(path).turns
+        if lang not in turns:
+            raise ValueError(f"The language is one of: {', '.join(turns)}. Got {lang!r}.")
+        return list(turns[lang])
+
+    def model(self, path: str | None = None) -> ScriptedModel:
+        self._way(path)
+        reply = partial(self.reply, path=path)
+        return ScriptedModel(reply, intake=reply)
+
+    def reply(self, request: ModelRequest, path: str | None = None) -> Any:
+        script = self.intake if request.purpose == "intake" else self._way(path).script
+        return script(Conversation(request))
+
+    def open(self, path: str | None = None) -> AbstractContextManager[Connection]:
+        """The seeded database, for a worker's `deps`."""
+        return data.database(self._way(path).seed)
+
+    def decision(self, path: str | None = None) -> dict[str, Any]:
+        """What an unattended reviewer does: `decision`, and the arguments of that method."""
+        return dict(self._way(path).decision)
+
+    def effects(self, deps: Connection) -> list[str]:
+        """What has been written to the database."""
+        return [row[0] for row in deps.execute(self.effects_query)] if self.effects_query else []
+
+    def _way(self, path: str | None) -> Path:
+        if path is not None and path not in self.ways:
+            raise ValueError(f"The paths of {self.name} are: {', '.join(self.ways)}. Got {path!r}.")
+        return self.ways[path or self.paths[0]]

@@ -1,0 +1,74 @@
+"""An assistant that looks up the weather, and writes a note only if the forecast calls for one."""
+
+import datetime
+from sqlite3 import Connection
+from typing import Any
+
+from stepwell import Agent, Context, Denied, ToolError, requires, tool
+from stepwell.examples import data
+
+
+def days_ahead(date: str) -> int:
+    if date.lower() in ("today", "tomorrow"):
+        return int(date.lower() == "tomorrow")
+    try:
+        return (datetime.date.fromisoformat(date) - datetime.date.today()).days
+    except ValueError:
+        raise ToolError('The date must be "today", "tomorrow" or YYYY-MM-DD.') from None
+
+
+@tool(risk="read", name="weather.lookup", settles=["forecast"])
+async def lookup(ctx: Context[Connection], city: str, date: str) -> dict[str, Any]:
+    """Get the forecast for a city: the sky, the chance of rain and the temperature.
+
+    Args:
+        city: Its name, in English or Chinese.
+        date: "today", "tomorrow" or YYYY-MM-DD.
+    """
+    row = ctx.deps.execute(
+        "select city, sky, rain_percent, celsius from forecasts"
+        " where ? in (lower(city), local_name) and days_ahead = ?",
+        (city.lower().removesuffix("市"), days_ahead(date)),
+    ).fetchone()
+    if row is None:
+        raise ToolError("There are forecasts only for Shanghai and Beijing, today and tomorrow.")
+    ctx.fact(f"{row['city']}.{date}", f"{row['sky']}, {row['rain_percent']}% chance of rain")
+    return dict(row)
+
+
+async def after_a_forecast(ctx: Context[Connection]) -> None:
+    if not any(fact.tool == lookup.name for fact in ctx.state.facts):
+        raise Denied("Look up the forecast first, and write the note from it.")
+
+
+@tool(
+    risk="write",
+    name="notes.write",
+    policy=after_a_forecast,
+    idempotent=True,
+    claims=[
+        "note|reminder saved|written|wrote|created|added|set",
+        "提醒|便签|备忘|笔记 已|好了|成功 写|保存|创建|添加|设置|记下",
+    ],
+)
+async def write_note(ctx: Context[Connection], text: str) -> str:
+    """Save a short note or reminder for the user.
+
+    Args:
+        text: One sentence, in the user's language, based on the forecast.
+    """
+    ctx.deps.execute("insert or ignore into notes values (null, ?, ?)", (ctx.idempotency_key, text))
+    return "Saved."
+
+
+agent = Agent(
+    name="weather",
+    instructions="""\
+You answer questions about the weather. Always look up the forecast first, and wait for it.
+Rain is likely when its chance is 50% or more.
+If the user wants a reminder only in case of rain, write a note only when rain is likely.""",
+    tools=[lookup, write_note],
+    checks=[requires(lookup)],
+    grounded=True,
+    deps=lambda: data.database(data.WEATHER),
+)
