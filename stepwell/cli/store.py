@@ -1,0 +1,197 @@
+"""The commands that work on the store. Only `sync` needs Temporal, and none needs a worker."""
+
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stepwell.cli import output
+from stepwell.cli.command import AsJson, command, connected
+from stepwell.schemas.base import clip, dumps
+from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
+
+if TYPE_CHECKING:
+    from stepwell.store import Store
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGE = re.compile(r"(\d{1,5})([smhdw])")
+
+
+def _age(text: str) -> timedelta:
+    if found := _AGE.fullmatch(text):
+        return timedelta(**{_UNITS[found[2]]: int(found[1])})
+    raise typer.BadParameter("give a number and a unit, such as 90m, 12h or 30d")
+
+
+def _time(text: str) -> datetime:
+    try:
+        if _AGE.fullmatch(text):
+            return datetime.now(UTC) - _age(text)
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("give a date, an ISO time, or an age such as 12h or 7d") from None
+
+
+def _option(help: str, metavar: str, **more: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, **more)
+
+
+AgentName = Annotated[str | None, _option("Only this agent's.", "NAME")]
+UserId = Annotated[str | None, _option("Only those of runs for this user.", "ID")]
+Limit = Annotated[int, _option("How many to a page, up to 1000.", "N")]
+Cursor = Annotated[str | None, _option("Where the previous page ended.", "TEXT")]
+
+
+def register(app: typer.Typer) -> None:
+    for each in (reviews, runs, sync, purge):
+        app.command()(each)
+    db = typer.Typer(help="Manage the database.", no_args_is_help=True, rich_markup_mode=None)
+    db.command()(upgrade)
+    app.add_typer(db, name="db")
+
+
+@command
+async def reviews(
+    role: Annotated[
+        list[str] | None, _option("Only those that this role could decide. Repeatable.", "NAME")
+    ] = None,
+    agent: AgentName = None,
+    user: UserId = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the open reviews of all runs, most urgent first."""
+    async with _store() as store:
+        page = await store.reviews(role or None, agent=agent, user=user, limit=limit, cursor=cursor)
+    if as_json:
+        return output.print_json(page)
+    columns = ["Run", "Review", "Kind", "Agent", "User", "Opened", "Expires", "About"]
+    return _show(page, columns, [_review_row(each) for each in page.items], "No open reviews.")
+
+
+@command
+async def runs(
+    agent: AgentName = None,
+    user: UserId = None,
+    status: Annotated[str | None, _option("Such as running, waiting or completed.", "WORD")] = None,
+    tool: Annotated[str | None, _option("Only runs that asked for this tool.", "NAME")] = None,
+    since: Annotated[
+        datetime | None, _option("Started from: a date, a time or an age.", "WHEN", parser=_time)
+    ] = None,
+    until: Annotated[datetime | None, _option("Started before.", "WHEN", parser=_time)] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    filters = {"agent": agent, "user": user, "status": status, "tool": tool}
+    async with _store() as store:
+        page = await store.runs(**filters, since=since, until=until, limit=limit, cursor=cursor)
+    if as_json:
+        return output.print_json(page)
+    columns = ["Run", "Agent", "User", "Status", "Started", "Steps", "Tokens", "Why it ended"]
+    return _show(page, columns, [_run_row(each) for each in page.items], "No runs.")
+
+
+@command
+async def sync(
+    task_queue: Annotated[str | None, _option("Default: all task queues.", "NAME")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Repair the store from every history that Temporal retains."""
+    from stepwell.client.sync import sync as sync_store
+
+    async with connected() as client, _store() as store:
+        report = await sync_store(client.temporal, store, task_queue=task_queue)
+    if as_json:
+        output.print_json(report)
+    else:
+        output.say(f"Checked {_runs(report.seen)} and repaired {report.repaired}.")
+        for run_id, why in report.failed.items():
+            output.note(output.text(f"{run_id} could not be repaired: {why}"))
+    return output.Exit.ERROR if report.failed else output.Exit.OK
+
+
+@command
+async def purge(
+    older_than: Annotated[
+        timedelta | None, _option("Runs that ended this long ago, such as 90d.", "AGE", parser=_age)
+    ] = None,
+    user: Annotated[str | None, _option("This user's runs.", "ID")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove ended runs from the store for good. Temporal keeps its own histories."""
+    if older_than is None and user is None:
+        output.fail("Say which runs: --older-than, --user or both.", output.Exit.USAGE)
+    async with _store() as store:
+        if not yes:
+            if not sys.stdin.isatty():
+                output.fail("A purge cannot be undone. Pass --yes to go ahead.", output.Exit.USAGE)
+            question = f"Remove these runs from {store.database.location} for good?"
+            typer.confirm(output.plain(question), abort=True, err=True)
+        report = await store.purge(older_than=older_than, user=user)
+    if as_json:
+        return output.print_json(report)
+    left = f" Left {_runs(report.live)} still live." if report.live else ""
+    return output.say(f"Purged {_runs(report.purged)}.{left}")
+
+
+@command
+async def upgrade(as_json: AsJson = False) -> None:
+    """Bring the database's schema up to date."""
+    async with _store() as store:
+        await store.upgrade()
+    where = str(store.database.location)
+    if as_json:
+        return output.print_json({"database": where})
+    return output.say(f"The schema at {where} is up to date.")
+
+
+def _store() -> "Store":
+    from stepwell.store import Store
+
+    return Store()
+
+
+def _show(page: Page[Any], columns: list[str], rows: list[list[object]], none: str) -> None:
+    if rows:
+        output.table(columns, rows)
+    else:
+        output.note(none)
+    if page.cursor:
+        output.note(f"There are more. Add: --cursor {page.cursor}")
+
+
+def _review_row(entry: ReviewSummary) -> list[object]:
+    review = entry.review
+    about = review.content or review.reason
+    if review.tool and review.kind != "question":
+        about = f"{review.tool} {dumps(review.arguments)}"
+    times = [_local(review.opened_at), _local(review.expires_at)]
+    return [
+        review.run_id,
+        review.id,
+        review.kind,
+        entry.agent,
+        entry.user_id,
+        *times,
+        clip(about, 80),
+    ]
+
+
+def _run_row(run: RunSummary) -> list[object]:
+    usage = [run.steps, run.input_tokens + run.output_tokens]
+    why = clip(run.error or run.stop_reason or "", 80)
+    return [run.run_id, run.agent, run.user_id, run.status, _local(run.started_at), *usage, why]
+
+
+def _local(at: datetime | None) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M}" if at else ""
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"
