@@ -7,10 +7,19 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from stepwell.activities import checks, gate, keeping, notifying, screening, starting, tools
+from stepwell.activities import (
+    checks,
+    gate,
+    keeping,
+    notifying,
+    postmarks,
+    screening,
+    starting,
+    tools,
+)
 from stepwell.activities.models import asking
 from stepwell.activities.pulse import Pulse
-from stepwell.activities.runtime import Runtime, failure, log, run_id
+from stepwell.activities.runtime import ATTEMPTS, Runtime, failure, log, run_id
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Wire
 from stepwell.schemas.events import Ended
@@ -31,6 +40,7 @@ _HANDLERS: dict[str, tuple[type[jobs.Job], Handler]] = {
     jobs.RECORD: (jobs.RecordJob, keeping.record),
     jobs.PARK: (jobs.Job, keeping.park),
     jobs.UNPARK: (PageJob, keeping.unpark),
+    jobs.SENT: (jobs.SentJob, postmarks.sent),
     jobs.NOTIFY: (NotifyJob, notifying.notify),
 }
 
@@ -47,6 +57,7 @@ class Activities:
             raise failure(f"This worker has no activity named {name}.", "absent")
         job = unpack(jobs.CallJob if is_tool else _HANDLERS[name][0], args[0])
         self._pass_on(job)
+        ATTEMPTS.set(job.attempts or 1)
         try:
             with Pulse() as pulse:
                 if isinstance(job, jobs.CallJob) and is_tool:

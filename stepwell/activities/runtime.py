@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -31,6 +32,9 @@ log = logging.getLogger("stepwell")
 
 ABSENT = "absent"
 
+ATTEMPTS: ContextVar[int] = ContextVar("attempts")
+"""From the job. An activity that the server dispatches eagerly is not told its retry policy."""
+
 
 def failure(
     message: str, kind: str, *, retry: bool = True, pause: float | None = None
@@ -51,8 +55,7 @@ def run_id() -> str:
 
 def is_last_attempt() -> bool:
     info = activity.info()
-    most = info.retry_policy.maximum_attempts if info.retry_policy else 1
-    return not info.is_local and info.attempt >= most
+    return not info.is_local and info.attempt >= ATTEMPTS.get()
 
 
 def timing(seconds: float) -> Timing:

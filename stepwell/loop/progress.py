@@ -7,7 +7,7 @@ from stepwell.schemas.calls import Evidence, Observation
 from stepwell.schemas.run import Run, Seen
 
 MOST_SEEN = 256
-MOST_EVIDENCE = 50
+MOST_EVIDENCE = 30
 MOST_SETBACKS = 20
 
 FAILURES_ALLOWED = {"failed": 2, "error": 3, "invalid": 3, "denied": 3, "rejected": 3}
@@ -57,7 +57,7 @@ def _count_as_evidence(run: Run, seen: Observation) -> None:
         id=seen.id,
         tool=seen.tool,
         arguments=brief(seen.arguments, 300),
-        excerpt=clip(seen.text, 300),
+        excerpt=clip(seen.text, 240),
     )
     remember(run.evidence, evidence, MOST_EVIDENCE)
     if seen.tool not in run.observed:

@@ -1,5 +1,6 @@
 """What the workflow asks of its activities, and what they answer."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -35,6 +36,7 @@ RECORD = "stepwell.record"
 NOTIFY = "stepwell.notify"
 PARK = "stepwell.park"
 UNPARK = "stepwell.unpark"
+SENT = "stepwell.sent"
 
 CONTEXT_QUERY = "stepwell.context"
 SNAPSHOT_QUERY = "stepwell.snapshot"
@@ -58,6 +60,7 @@ class Job(Wire):
     fresh: int | None = None
     """Events below this `seq` have ridden before, and come again only for the context."""
     cursor: Cursor | None = None
+    attempts: int | None = None
 
 
 class ContextQuery(Wire):
@@ -214,6 +217,16 @@ class CheckResult(Wire):
     problems: list[str] = Field(default_factory=list)
     output: Any = None
     screened: Screened = Field(default_factory=Screened)
+
+
+class SentJob(Job):
+    number: int
+    """Which of this execution's decision signals, counting from 1."""
+
+
+class Sent(Wire):
+    at: datetime
+    """When Temporal received it."""
 
 
 class RecordJob(Job):

@@ -152,6 +152,7 @@ class Work:
 
     def _load(self, job: jobs.Job, terms: Terms) -> RawValue:
         """The job with the events that ride on it, if there is room for them."""
+        job.attempts = terms.attempts if isinstance(job, jobs.CallJob) else None
         own = len(job.to_bytes())
         if own > limits.PAYLOAD_BYTES - 64 * limits.KB:
             raise Failed(OVERSIZED, "It is too large to pass through Temporal.")
