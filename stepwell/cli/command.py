@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
+import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-from typing import Annotated, Any, ParamSpec
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any
 
 import typer
 from temporalio.service import RPCError, RPCStatusCode
@@ -13,8 +14,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from stepwell.cli import output
 from stepwell.client import Client, StepwellError, connect
 from stepwell.schemas.base import clip, explain
-
-P = ParamSpec("P")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -34,25 +33,36 @@ SERVER_GONE = (
 )
 
 
-def command(function: Callable[P, Coroutine[Any, Any, int | None]]) -> Callable[P, None]:
+def command(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
     """Make a command of an async function, which may return an exit code.
 
     A StepwellError, a ValueError, or an error of Temporal or the store becomes one message.
     """
 
     @functools.wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        try:
-            code = asyncio.run(function(*args, **kwargs))
-        except KeyboardInterrupt:
-            code = output.Exit.INTERRUPTED
-        except Exception as error:
-            if (message := message_for(error)) is None:
-                raise
-            output.fail(message)
-        raise typer.Exit(code or 0)
+    def run(*args: Any, **kwargs: Any) -> None:
+        with reported():
+            raise typer.Exit(asyncio.run(function(*args, **kwargs)) or 0)
 
     return run
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise typer.Exit(output.Exit.INTERRUPTED) from None
+    except Exception as error:
+        if (message := message_for(error)) is None:
+            raise
+        output.fail(message)
+
+
+def on_signals(handler: Callable[[], object], *signals: signal.Signals) -> None:
+    loop = asyncio.get_running_loop()
+    for number in signals:
+        signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(handler))
 
 
 def message_for(error: BaseException) -> str | None:

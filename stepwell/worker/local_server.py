@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,9 +24,12 @@ _TUNING = (
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="100ms"',
 )
 
+# Its stdin closes when the process that started the server ends, even by SIGKILL.
+_KEEPER = "import os, signal, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), signal.SIGTERM)"
+
 
 class LocalServer:
-    """Runs for as long as its `with` block lasts.
+    """Runs for as long as its `with` block lasts, and never outlives this process.
 
     Args:
         database: A file that keeps the runs across restarts. Without one they live in memory.
@@ -40,6 +44,11 @@ class LocalServer:
         self.port = port or free_port()
         self.ui_port = free_port() if ui_port == 0 else ui_port
         self.process: subprocess.Popen[bytes] | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.process is not None and self.process.poll() is None
 
     @property
     def address(self) -> str:
@@ -53,6 +62,9 @@ class LocalServer:
         self.stop()
 
     def start(self) -> None:
+        self.stop()
+        if self.port == self.ui_port:
+            raise StepwellError("The server and its Web UI need a port each.")
         for port in filter(None, (self.port, self.ui_port)):
             if _listening(port):
                 raise StepwellError(f"Port {port} is in use. Stop what holds it, or pick another.")
@@ -67,6 +79,13 @@ class LocalServer:
                 start_new_session=True,
             )
             try:
+                self._keeper = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-c", _KEEPER, str(self.process.pid)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
                 if not self._comes_up(binary, self.process):
                     output.seek(0)
                     said = output.read().decode(errors="replace")[-1000:]
@@ -84,6 +103,10 @@ class LocalServer:
                 process.kill()
                 process.wait()
             self.process = None
+        if keeper := self._keeper:
+            self._keeper = None
+            keeper.kill()
+            keeper.communicate()
 
     def _flags(self) -> list[str]:
         flags = [f"--ip={HOST}", f"--port={self.port}", "--log-level=error", *_TUNING]

@@ -1,0 +1,130 @@
+"""`chat`: a conversation in which each turn is a run, `after` the one before."""
+
+import asyncio
+import shlex
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from stepwell.cli import asking, following, output, reports
+from stepwell.cli.command import TaskQueue, command, connected
+from stepwell.cli.decisions import reviewer_of
+from stepwell.cli.output import Exit
+from stepwell.cli.runs import After, AgentName, Attributes, UserId, UserRoles, user_of
+from stepwell.client import Client, Run
+from stepwell.loop.reviews import objection
+from stepwell.schemas.base import explain
+from stepwell.schemas.request import User
+from stepwell.schemas.reviews import PendingReview
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(command(chat))
+
+
+async def chat(
+    agent: AgentName,
+    user: UserId = None,
+    roles: UserRoles = None,
+    attributes: Attributes = "{}",
+    reviewer: Annotated[
+        str | None, typer.Option(metavar="ID", help="Who decides reviews. Default: ask.")
+    ] = None,
+    reviewer_roles: Annotated[
+        list[str] | None, typer.Option("--reviewer-role", metavar="ROLE", help="Repeatable.")
+    ] = None,
+    after: After = None,
+    task_queue: TaskQueue = None,
+) -> Exit:
+    """Talk to an agent, and decide its reviews as they open. Ctrl-D leaves."""
+    person = user_of(user, roles, attributes)
+    decider = None if reviewer is None else reviewer_of(reviewer, reviewer_roles)
+    async with connected(task_queue) as client:
+        await following.require_worker(client)
+        output.note(f"You are {person.id}, talking to {agent}. Ctrl-D leaves.", "dim")
+        talk = _Conversation(client, agent, person, decider, after)
+        try:
+            while True:
+                if words := await asking.line("you> "):
+                    await talk.turn(words)
+        except EOFError:
+            talk.take_leave()
+            return Exit.WAITING if talk.live else Exit.OK
+        except asyncio.CancelledError:
+            output.note()
+            talk.take_leave()
+            raise
+
+
+@dataclass
+class _Conversation:
+    client: Client
+    agent: str
+    user: User
+    reviewer: User | None
+    last: str | None
+    live: Run | None = None
+
+    async def turn(self, words: str) -> None:
+        try:
+            run = await self.client.start(self.agent, words, user=self.user, after=self.last)
+        except ValueError as error:
+            output.note(f"That cannot be sent: {explain(error)}", "red")
+            return
+        self.live, follower, left = run, following.Follower(self.client, run), None
+        while (status := await follower.pause(left)).status == "waiting":
+            left = status
+            for review in status.pending_reviews:
+                if await self._ask(run, review):
+                    left = None
+                    break
+        result = await run.result()
+        self.live, self.last = None, run.id
+        if result.status != "completed" or result.unsettled or result.unread_messages:
+            reports.heading(run.id, result.status, output.err)
+            reports.ending(result, output.err)
+        if answer := reports.answer_of(result):
+            output.note()
+            output.err.print(output.text((f"{self.agent}> ", "bold")), end="")
+            output.say(answer)
+        output.note()
+
+    async def _ask(self, run: Run, review: PendingReview) -> bool:
+        """False if the review is left to someone else."""
+        reports.review(review, output.err)
+        if review.kind != "question" and not asking.has_terminal():
+            reports.how_to_decide(review, output.err)
+            raise EOFError  # Piped lines were written before the review, and cannot decide it.
+        asking.forget_typing()
+        if decider := await self._decider(review):
+            return not (await asking.decide(run, review, decider)).queued
+        reports.how_to_decide(review, output.err)
+        output.note("\nWaiting for someone else to decide.", "dim")
+        return False
+
+    async def _decider(self, review: PendingReview) -> User | None:
+        if self._counts(self.user, review):
+            return self.user
+        if self.reviewer is None:
+            if not (name := await asking.line("Reviewer's id (Enter leaves it to others): ")):
+                return None
+            roles = await asking.line("Their roles, with commas between: ")
+            named = reviewer_of(name, [role.strip() for role in roles.split(",") if role.strip()])
+            if not self._counts(named, review):
+                output.note(f"{named.id} does not count for this review.", "red")
+                return await self._decider(review)
+            self.reviewer = named
+        return self.reviewer if self._counts(self.reviewer, review) else None
+
+    def _counts(self, person: User, review: PendingReview) -> bool:
+        return all(given.reviewer.id != person.id for given in review.approvals) and any(
+            not objection(rule, person, self.user.id, review.escalated_to) for rule in review.rules
+        )
+
+    def take_leave(self) -> None:
+        if self.live:
+            name = shlex.quote(self.live.id)
+            output.note(f"The run goes on: see `stepwell status {name}`, or cancel it.")
+        elif self.last:
+            output.note(f"To go on from here, add --after {shlex.quote(self.last)}", "dim")

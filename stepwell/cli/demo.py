@@ -1,0 +1,133 @@
+"""`demo`: one scenario, from the user's words to the trace, on a server of its own."""
+
+import asyncio
+import os
+import signal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from stepwell.cli import asking, output, reports
+from stepwell.cli.command import on_signals, reported
+from stepwell.cli.following import Follower
+from stepwell.cli.output import Exit
+from stepwell.client import Client, Run
+from stepwell.schemas.base import Json
+from stepwell.schemas.reviews import PendingReview
+
+if TYPE_CHECKING:
+    from stepwell.examples import Scenario
+    from stepwell.worker.local_server import LocalServer
+
+UNDECIDED = (
+    "The run needs a person and got no decision, so the demo stops here. Run it in a terminal, "
+    "or approve in advance: `stepwell demo --yes`, or `make demo ARGS=--yes`."
+)
+NOBODY: Json = {"decision": "reject", "comment": "Nobody is here to answer."}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+
+
+def demo(
+    name: Annotated[str, typer.Argument(metavar="[refund|weather|sales]")] = "refund",
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Do not ask: approve, or do as --path says.")
+    ] = False,
+    lang: Annotated[Literal["en", "zh"], typer.Option(help="The user's language.")] = "en",
+    path: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Another way for the scenario to go.")
+    ] = None,
+) -> None:
+    """Run an example on a throwaway server, and print its trace."""
+    from stepwell.examples import SCENARIOS
+    from stepwell.worker.local_server import LocalServer
+
+    if (scenario := SCENARIOS.get(name)) is None:
+        output.fail(f"There is no scenario {name}. Pick from: {', '.join(SCENARIOS)}.", Exit.USAGE)
+    if (path := path or scenario.paths[0]) not in scenario.paths:
+        output.fail(
+            f"{name} has no path {path}. Pick from: {', '.join(scenario.paths)}.", Exit.USAGE
+        )
+    output.log_to_stderr()
+    if model := os.environ.get("STEPWELL_MODEL"):
+        output.note(f"The model is {model}, from STEPWELL_MODEL.", "dim")
+    else:
+        output.note("The model is scripted. Set STEPWELL_MODEL to use a real one.", "dim")
+    with reported(), LocalServer() as server:
+        play = _play(server, scenario, path, lang, scripted=not model, yes=yes)
+        raise typer.Exit(asyncio.run(play))
+
+
+async def _play(
+    server: "LocalServer", scenario: "Scenario", path: str, lang: str, *, scripted: bool, yes: bool
+) -> Exit:
+    from stepwell.testing import serve
+
+    if task := asyncio.current_task():
+        on_signals(task.cancel, signal.SIGTERM)
+    model = scenario.model() if scripted else None
+    with scenario.open(path) as deps:
+        async with serve(scenario.agent, model=model, server=server, deps=deps) as client:
+            runs: list[Run] = []
+            for n, words in enumerate(scenario.turns(path, lang), 1):
+                output.note(output.text((f"{scenario.user.id}> ", "bold"), words))
+                run = await client.start(
+                    scenario.agent.name,
+                    words,
+                    user=scenario.user,
+                    run_id=f"{scenario.name}-{n}",
+                    after=runs[-1].id if runs else None,
+                )
+                runs.append(run)
+                if not await _turn(client, run, scenario, scenario.decision(path) if yes else None):
+                    break
+            traces = [await run.trace() for run in runs]
+        for trace in traces:
+            output.say(f"\nThe trace of run {trace.run_id}", "bold underline")
+            reports.trace(trace, hints=False)
+        output.say("\nNow in the database", "bold underline")
+        for effect in scenario.effects(deps) or ["Nothing new."]:
+            output.say(output.text("  ", effect))
+    if (result := traces[-1].result) is None:
+        output.note(f"\n{UNDECIDED}", "yellow")
+        return Exit.WAITING
+    # Some paths are meant to end blocked. A model that cannot be reached is never the point.
+    return Exit.STOPPED if result.stop.reason == "model_unavailable" else Exit.OK
+
+
+async def _turn(client: Client, run: Run, scenario: "Scenario", unattended: Json | None) -> bool:
+    """False if a review was left undecided."""
+    follower = Follower(client, run)
+    while (status := await follower.pause()).status == "waiting":
+        review = status.pending_reviews[0]
+        reports.review(review, output.err)
+        output.note()
+        if not await _decide(run, review, scenario, unattended):
+            return False
+    if answer := reports.answer_of(await run.result()):
+        output.note(f"\n{scenario.agent.name}> {answer}\n", "bold")
+    return True
+
+
+async def _decide(
+    run: Run, review: PendingReview, scenario: "Scenario", unattended: Json | None
+) -> bool:
+    own = all(rule.by == "user" for rule in review.rules)
+    reviewer = scenario.user if own else scenario.reviewer
+    if unattended and review.kind == "action":
+        output.note(f"--yes: {reviewer.id} decides to {unattended['decision']}.", "dim")
+        receipt = await asking.send(run, review, reviewer, unattended)
+        if not receipt.applied:
+            output.note(f"Not applied: {receipt.reason}", "red")
+        return receipt.applied
+    if not asking.has_terminal():
+        unheard = bool(unattended) and review.kind == "question"
+        return unheard and (await asking.send(run, review, reviewer, NOBODY)).applied
+    asking.forget_typing()
+    try:
+        await asking.decide(run, review, reviewer)
+    except EOFError:
+        return False
+    return True

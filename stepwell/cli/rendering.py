@@ -1,0 +1,263 @@
+"""Events as lines of text, for a trace and for live progress."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+
+from stepwell.cli import output
+from stepwell.schemas import events as ev
+from stepwell.schemas.base import Json, clip, dumps
+from stepwell.schemas.state import Change
+
+Line = tuple[str, str, str]
+"""A label, its style, and the text beside it."""
+
+LINE_LENGTH = 300
+GOOD, BAD, WARY, QUIET, MODEL = "green", "red", "yellow", "dim", "cyan"
+
+_BOOKKEEPING = (ev.Started, ev.StateChanged, ev.Told, ev.Twinned, ev.WriteStarted, ev.Drafted)
+_SHOWN_IN_FULL = (ev.Said, ev.ReviewOpened, ev.Ended)
+
+
+class Printer:
+    """Prints each event once, with the time since the first.
+
+    Args:
+        brief: Leave out bookkeeping, and what the command prints in full anyway.
+        full: Cut no text short.
+    """
+
+    def __init__(self, to: Console, *, brief: bool = False, full: bool = False) -> None:
+        self._to, self._brief, self._full = to, brief, full
+        self._began: datetime | None = None
+        self._step = 0
+        self.seq = 0
+        """The next event to print."""
+
+    def print(self, event: ev.Event) -> None:
+        if event.seq < self.seq:
+            return
+        self.seq, self._began = event.seq + 1, self._began or event.at
+        if self._brief and _routine(event):
+            return
+        if event.step != self._step:
+            self._step = event.step
+            output.say(f"Step {event.step}", "bold", to=self._to)
+        clock = _elapsed((event.at - self._began).total_seconds())
+        for label, style, words in lines(event):
+            head = output.text((f"{clock:>7}  ", QUIET), (label, style))
+            if not self._full:
+                words = clip(words, LINE_LENGTH // 2 if self._brief else LINE_LENGTH)
+            output.labelled(head, output.text(words), 22, to=self._to)
+            clock = ""
+
+
+def _routine(event: ev.Event) -> bool:
+    match event:
+        case ev.Gated():
+            return event.verdict == "allow"
+        case ev.Consulted():
+            return not event.error
+        case ev.AnswerChecked():
+            return not event.problems
+        case ev.Verified():
+            return event.verdict == "continue"
+    return isinstance(event, (*_BOOKKEEPING, *_SHOWN_IN_FULL, ev.Stopping, ev.Inherited))
+
+
+def _elapsed(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f}{unit}"
+    return f"{seconds:.1f}s"
+
+
+def call_text(tool: str | None, arguments: Json) -> str:
+    return f"{tool}({', '.join(f'{name}={dumps(value)}' for name, value in arguments.items())})"
+
+
+def lines(event: ev.Event) -> list[Line]:
+    made = RENDERERS[type(event)](event)
+    return [made] if isinstance(made, tuple) else list(made)
+
+
+def _joined(*parts: object) -> str:
+    return ": ".join(str(part) for part in parts if part)
+
+
+def _took(timing: ev.Timing | None) -> str:
+    if timing is None:
+        return ""
+    return f" ({timing.ms} ms" + (f", {timing.attempts} attempts)" if timing.attempts else ")")
+
+
+def _started(e: ev.Started) -> Line:
+    after = f", after {e.after}" if e.after else ""
+    return "run", QUIET, f"agent {e.spec.name} for user {e.user.id}{after}"
+
+
+def _decided(e: ev.Decided) -> Iterator[Line]:
+    if not e.calls:
+        yield "decision", MODEL, e.summary + _took(e.timing)
+    elif e.text:
+        yield "decision", MODEL, e.text
+    for call in e.calls:
+        yield (
+            "call",
+            MODEL,
+            _joined(f"{call.id} {call_text(call.tool, call.arguments)}", call.problem),
+        )
+
+
+def _consulted(e: ev.Consulted) -> Line:
+    what = _joined(f"{e.purpose} by {e.model}{_took(e.timing)}", e.error)
+    return "model", WARY if e.error else QUIET, what
+
+
+def _gated(e: ev.Gated) -> Line:
+    style = {"allow": GOOD, "deny": BAD, "review": WARY}[e.verdict]
+    return "gate", style, f"{e.call} {e.verdict}{' (the edit)' if e.edit else ''}: {e.reason}"
+
+
+def _guardrail(e: ev.GuardrailFired) -> Line:
+    fired = e.firing
+    what = f"{e.call or ''} {fired.guardrail} on {fired.on}, {fired.effect}: {fired.reason}"
+    return "guardrail", BAD if fired.effect == "block" else WARY, what.strip()
+
+
+def _observed(e: ev.Observed) -> Iterator[Line]:
+    seen = e.observation
+    marks = [seen.status, seen.untrusted and "untrusted", seen.same_as and f"as {seen.same_as}"]
+    marks.append(f"{seen.blob.size:,} bytes stored" if seen.blob else None)
+    head = (
+        f"{seen.id} {', '.join(mark for mark in marks if isinstance(mark, str))}{_took(e.timing)}"
+    )
+    style = {"ok": GOOD, "noted": QUIET, "responded": GOOD, "held": WARY}.get(seen.status, BAD)
+    yield "observation", style, _joined(head, seen.text)
+    if seen.note:
+        yield "told", QUIET, seen.note
+
+
+def change_lines(change: Change) -> Iterator[Line]:
+    if goal := change.goal:
+        yield "goal", "blue", goal.text
+    for fact in change.facts or ():
+        yield "fact", "blue", f"{fact.key} = {fact.value} (from {fact.source})"
+    for flag in change.flags or ():
+        yield "flag", WARY, f"{flag.text} (from {flag.source})"
+    for n, step in enumerate(change.plan or (), 1):
+        yield "plan" if n == 1 else "", "blue", f"{n}. [{step.status}] {step.text}"
+    for label, items in (
+        ("claim", change.claims),
+        ("retracted", change.retracted),
+        ("missing", change.missing),
+        ("settled", change.settled),
+        ("unflagged", change.unflagged),
+        ("untrusted", change.untrusted),
+        ("replan", [change.replan] if change.replan else None),
+    ):
+        for item in items or ():
+            yield label, "blue", item
+
+
+def _opened(e: ev.ReviewOpened) -> Line:
+    review = e.review
+    return "review", WARY, f"{review.id} opened ({review.kind}): {review.reason}"
+
+
+def _judged(e: ev.DecisionJudged) -> Line:
+    decision = e.decision
+    roles = f" ({', '.join(decision.reviewer.roles)})" if decision.reviewer.roles else ""
+    outcome = e.reason if e.applied else f"not applied, {e.reason}"
+    what = f"{decision.decision} by {decision.reviewer.id}{roles}: {outcome}"
+    return "reviewer", GOOD if e.applied else BAD, what
+
+
+def _closed(e: ev.ReviewClosed) -> Line:
+    by = f" by {', '.join(e.by)}" if e.by else ""
+    style = BAD if e.closure in ("rejected", "expired", "abandoned") else GOOD
+    return "review", style, _joined(f"{e.review_id} {e.closure}{by}", e.comment)
+
+
+def _edited(e: ev.Edited) -> Iterator[Line]:
+    yield "edit", WARY, f"{e.call} by {e.by.id}, from {dumps(e.before)}"
+    yield "", WARY, f"to {dumps(e.arguments)}"
+
+
+def _doubted(e: ev.WriteDoubted) -> Line:
+    again = "; trying again with the same key" if e.retry else ""
+    return "write", BAD, f"{e.write.call} {e.write.tool}, outcome unknown{again}: {e.write.reason}"
+
+
+def _acted(e: ev.Acted) -> Line:
+    action = e.action
+    what = f"{action.call} {call_text(action.tool, action.arguments)} happened"
+    how = "" if action.confirmed_by == "tool" else f" (confirmed: {action.confirmed_by})"
+    return "action", "bold green", _joined(what + how, action.unverified)
+
+
+def _drafted(e: ev.Drafted) -> Line:
+    typed = None if e.output is None else dumps(e.output)
+    return "draft", MODEL, e.answer or typed or "the model's reply is the draft answer"
+
+
+def _checked(e: ev.AnswerChecked) -> Line:
+    held = e.hold and f"held for review, {e.hold.reason}"
+    found = "; ".join(e.problems) or held or ("rewritten" if e.answer else "passed")
+    return "check", BAD if e.problems else GOOD, f"{e.by}: {found}"
+
+
+def _inherited(e: ev.Inherited) -> Line:
+    what = f"{len(e.entries)} context entries and {len(e.state.facts)} facts"
+    return "inherited", QUIET, f"{what}, from {', '.join(e.runs[-3:])}"
+
+
+def _stopping(e: ev.Stopping) -> Line:
+    return "stopping", QUIET, _joined(f"{e.status} ({e.stop.reason})", e.stop.blocker)
+
+
+RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
+    ev.Started: _started,
+    ev.Inherited: _inherited,
+    ev.Said: lambda e: ("user", "bold", e.text),
+    ev.MessageQueued: lambda e: ("message", QUIET, f"{e.message_id} is queued"),
+    ev.MessageDropped: lambda e: ("message", BAD, f"{e.message_id} was dropped: {e.reason}"),
+    ev.SignalRefused: lambda e: ("signal", BAD, f"{e.signal} was refused: {e.reason}"),
+    ev.Decided: _decided,
+    ev.Consulted: _consulted,
+    ev.Gated: _gated,
+    ev.GuardrailFired: _guardrail,
+    ev.Observed: _observed,
+    ev.Verified: lambda e: ("verify", "blue", _joined(f"{e.call} {e.verdict}", e.reason)),
+    ev.StateChanged: lambda e: change_lines(e.change),
+    ev.Told: lambda e: ("told", QUIET, e.text),
+    ev.Noted: lambda e: ("note", QUIET, f"{e.call} {e.name} {dumps(e.data)}"),
+    ev.Withheld: lambda e: ("observation", WARY, f"{e.observation.id} is held back for a review"),
+    ev.Twinned: lambda e: ("call", QUIET, f"{e.call} will share the result of {e.same_as}"),
+    ev.ReviewOpened: _opened,
+    ev.DecisionJudged: _judged,
+    ev.ReviewEscalated: lambda e: (
+        "review",
+        WARY,
+        f"{e.review_id} escalated to {', '.join(e.roles)}",
+    ),
+    ev.ReviewClosed: _closed,
+    ev.Edited: _edited,
+    ev.WriteStarted: lambda e: ("write", QUIET, f"{e.call} attempt {e.attempt}, key {e.key}"),
+    ev.WriteDoubted: _doubted,
+    ev.WriteCleared: lambda e: ("write", WARY, f"{e.call} did not happen: {e.reason}"),
+    ev.Acted: _acted,
+    ev.CommittedLate: lambda e: (
+        "write",
+        WARY,
+        f"{e.commit.call} returned late: {e.commit.result}",
+    ),
+    ev.Drafted: _drafted,
+    ev.AnswerChecked: _checked,
+    ev.Compacted: lambda e: ("compacted", QUIET, _joined(f"{e.keep} entries stay", e.conclusions)),
+    ev.Continued: lambda e: ("continued", QUIET, f"as Temporal execution {e.execution}"),
+    ev.Stopping: _stopping,
+    ev.Ended: lambda e: ("ended", GOOD if e.result.status == "completed" else BAD, e.result.status),
+}

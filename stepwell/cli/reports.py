@@ -1,0 +1,167 @@
+"""Reviews, endings and whole traces, as a person reads them."""
+
+import shlex
+
+from rich.console import Console
+from rich.text import Text
+
+from stepwell.cli import output
+from stepwell.cli.rendering import Printer, call_text, change_lines
+from stepwell.schemas.base import clip, dumps
+from stepwell.schemas.result import Result, Status, StopReport, Usage
+from stepwell.schemas.reviews import PendingReview, Rule
+from stepwell.schemas.state import Change
+from stepwell.schemas.trace import Trace
+
+_STYLES = {"completed": "bold green", "running": "bold cyan", "waiting": "bold yellow"}
+_HEADINGS = {
+    "action": "A reviewer must decide",
+    "outcome": "Did this write happen?",
+    "question": "The agent asks the user",
+}
+
+
+def field(label: str, value: object, to: Console = output.out, style: str = "") -> None:
+    if value:
+        body = Text(output.plain(value, lines=True), style)
+        output.labelled(output.text((f"  {label}", "dim")), body, 13, to=to)
+
+
+def heading(run_id: str, status: str, to: Console = output.out) -> None:
+    output.say(output.text(f"Run {run_id}: ", (status, _STYLES.get(status, "bold red"))), to=to)
+
+
+def review(pending: PendingReview, to: Console = output.out) -> None:
+    """What is decided on is never cut short."""
+    output.say(to=to)
+    output.say(f"{_HEADINGS[pending.kind]} (review {pending.id})", "bold yellow", to=to)
+    if pending.kind == "question":
+        field("question", pending.reason, to, "bold")
+        return
+    field("tool", pending.tool and output.plain(pending.tool), to, "bold")
+    for n, (name, value) in enumerate(pending.arguments.items()):
+        field("" if n else "arguments", output.plain(f"{name} = {dumps(value)}"), to, "bold")
+    field(pending.subject, pending.content, to)
+    field("why", output.plain(pending.reason), to)
+    field("key", pending.key, to)
+    field("returned", pending.late_result, to)
+    for n, seen in enumerate(pending.evidence):
+        line = f"{seen.id} {call_text(seen.tool, seen.arguments)}: {seen.excerpt}"
+        field("" if n else "evidence", output.plain(clip(line, 200)), to)
+    field("needs", "; and ".join(map(_needs, pending.rules)), to)
+    field("escalated", ", ".join(pending.escalated_to), to)
+    field("approved", ", ".join(given.reviewer.id for given in pending.approvals), to)
+    field("expires", pending.expires_at and f"{pending.expires_at:%Y-%m-%d %H:%M:%S %Z}", to)
+
+
+def _needs(rule: Rule) -> str:
+    if rule.by == "user":
+        return "the run's own user"
+    who = "1 reviewer" if rule.quorum == 1 else f"{rule.quorum} reviewers"
+    who += f" with the role {' or '.join(rule.roles)}" if rule.roles else ""
+    who += f" among {', '.join(rule.reviewers)}" if rule.reviewers else ""
+    return who + (", not the run's user" if rule.by == "others" else "")
+
+
+def commands_for(pending: PendingReview) -> list[str]:
+    """Safe to paste into a shell, whatever the ids hold."""
+    rule = pending.rules[0]
+    options = f"--reviewer {'USER_ID' if rule.by == 'user' else 'YOUR_ID'}"
+    options += "".join(f" --role {shlex.quote(role)}" for role in rule.roles[:1])
+    ids = shlex.join([pending.run_id, pending.id])
+    forms = {
+        "action": [("approve", ""), ("reject", " --comment WHY")],
+        "outcome": [("respond", " --happened"), ("respond", " --not-happened")],
+        "question": [("respond", " --message ANSWER")],
+    }[pending.kind]
+    if pending.run_id.startswith("-"):
+        return [f"stepwell {name} {options}{more} -- {ids}" for name, more in forms]
+    return [f"stepwell {name} {ids} {options}{more}" for name, more in forms]
+
+
+def how_to_decide(pending: PendingReview, to: Console = output.out) -> None:
+    output.say(to=to)
+    for line in commands_for(pending):
+        output.say(output.text("  ", (line, "cyan")), to=to)
+
+
+def usage(used: Usage, to: Console = output.out) -> None:
+    tokens = f"{'about ' if used.estimated else ''}{used.tokens:,} tokens"
+    parts = [_count(used.steps, "step"), _count(used.tool_calls, "tool call"), tokens]
+    parts.append(f"{used.seconds:.1f} s of work")
+    if used.waited_seconds >= 0.05:
+        parts.append(f"{used.waited_seconds:,.1f} s of waiting")
+    field("used", ", ".join(parts), to)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def stop(report: StopReport, to: Console = output.out) -> None:
+    if report.reason == "answered":
+        return
+    field("reason", report.reason, to)
+    field("done", "\n".join(map(output.plain, report.done)), to)
+    field("stuck at", report.blocker, to)
+    field("next", report.next and report.next + (f" ({report.who})" if report.who else ""), to)
+
+
+def ending(result: Result, to: Console = output.out) -> None:
+    """All but the answer."""
+    stop(result.stop, to)
+    for action in result.actions:
+        by = f", approved by {', '.join(action.approved_by)}" if action.approved_by else ""
+        field("action", output.plain(clip(call_text(action.tool, action.arguments), 300) + by), to)
+    field("", result.actions_omitted and f"and {result.actions_omitted} earlier actions", to)
+    for write in result.unsettled:
+        what = f"{call_text(write.tool, write.arguments)} may or may not have happened"
+        field("unsettled", output.plain(what), to, "bold red")
+    field("limits", "\n".join(map(output.plain, result.limits)), to)
+    for message in result.unread_messages:
+        field(
+            "unread", output.plain(f"{clip(message.text, 200) or message.id}: {message.reason}"), to
+        )
+    usage(result.usage, to)
+
+
+def answer_of(result: Result) -> str:
+    return "\n".join(
+        filter(None, [result.answer, None if result.output is None else dumps(result.output)])
+    )
+
+
+def status(run_id: str, found: Status, result: Result | None) -> None:
+    heading(run_id, found.status)
+    state = Change.model_validate(found.state.model_dump())
+    for label, _, words in change_lines(state):
+        field(label, output.plain(clip(words, 300)))
+    _standing(result, found.usage, found.pending_reviews, hints=True)
+
+
+def trace(found: Trace, *, full: bool = False, hints: bool = True) -> None:
+    printer = Printer(output.out, full=full)
+    for event in found.events:
+        printer.print(event)
+    trace_end(found, hints=hints)
+
+
+def trace_end(found: Trace, *, hints: bool = True) -> None:
+    if found.events:
+        output.say()
+    heading(found.run_id, found.status)
+    field("error", found.error)
+    _standing(found.result, found.usage, found.pending_reviews, hints=hints)
+
+
+def _standing(
+    result: Result | None, used: Usage, reviews: list[PendingReview], *, hints: bool
+) -> None:
+    if result:
+        field("answer", answer_of(result), style="bold")
+        ending(result)
+        return
+    usage(used)
+    for pending in reviews if hints else ():
+        review(pending)
+        how_to_decide(pending)

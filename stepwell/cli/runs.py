@@ -1,0 +1,198 @@
+"""`run`, `status`, `trace`, `message` and `cancel`."""
+
+import asyncio
+import getpass
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from stepwell.cli import following, output, reports
+from stepwell.cli.command import AsJson, RunId, TaskQueue, command, connected
+from stepwell.cli.decisions import report
+from stepwell.cli.output import Exit
+from stepwell.cli.rendering import Printer
+from stepwell.client import Client, Run
+from stepwell.schemas import limits
+from stepwell.schemas.base import explain, loads
+from stepwell.schemas.request import Budget, User
+
+CANCEL_SECONDS = 15
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The name of a served agent.")]
+Words = Annotated[str, typer.Argument(metavar="TEXT", help="The user's words; - reads stdin.")]
+UserId = Annotated[
+    str | None, typer.Option("--user", "-u", metavar="ID", help="Default: your login name.")
+]
+UserRoles = Annotated[
+    list[str] | None, typer.Option("--role", metavar="ROLE", help="A role of the user. Repeatable.")
+]
+Attributes = Annotated[str, typer.Option(metavar="JSON", help="The user's attributes.")]
+After = Annotated[str | None, typer.Option(metavar="RUN", help="An ended run to continue.")]
+
+
+def register(app: typer.Typer) -> None:
+    for function in (run, status, trace, message, cancel):
+        app.command()(command(function))
+
+
+def user_of(user_id: str | None, roles: list[str] | None, attributes: str) -> User:
+    try:
+        user_id = getpass.getuser() if user_id is None else user_id
+    except (KeyError, OSError):
+        raise ValueError("Say whom the run is for, with --user.") from None
+    try:
+        return User(id=user_id, roles=roles or [], attributes=loads(attributes))
+    except ValueError as error:
+        raise ValueError(f"The user is malformed: {explain(error)}") from None
+
+
+def _words(text: str) -> str:
+    if text != "-":
+        return text
+    return sys.stdin.buffer.read(limits.INPUT_BYTES + 1).decode(errors="replace")
+
+
+async def run(
+    agent: AgentName,
+    text: Words,
+    user: UserId = None,
+    roles: UserRoles = None,
+    attributes: Attributes = "{}",
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Starting one id twice gives one run.")
+    ] = None,
+    after: After = None,
+    steps: Annotated[int | None, typer.Option(help="Lower the budget of steps.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="Lower the budget of tokens.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="Lower the budget of time.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Stay while reviews are open.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the id and leave.")] = False,
+    task_queue: TaskQueue = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Start a run, and follow it until it ends or needs a person.
+
+    The answer goes to stdout and progress to stderr. Exits with 0 if the run completed, 5 if it
+    waits for a person, and 6 if it ended any other way.
+    """
+    person, words = user_of(user, roles, attributes), _words(text)
+    budget = Budget(steps=steps, tokens=tokens, seconds=seconds)
+    async with connected(task_queue) as client:
+        if not detach:
+            await following.require_worker(client)
+        started = await client.start(
+            agent, words, user=person, run_id=run_id, budget=budget, after=after
+        )
+        if detach:
+            return await _leave(client, started, as_json=as_json)
+        output.note(f"Run {started.id}", "bold")
+        try:
+            return await _follow(client, started, wait=wait, as_json=as_json)
+        except asyncio.CancelledError:
+            output.note(f"\nThe run goes on. `stepwell cancel {shlex.quote(started.id)}` stops it.")
+            raise
+
+
+async def _leave(client: Client, started: Run, *, as_json: bool) -> Exit:
+    if as_json:
+        output.print_json({"run_id": started.id})
+    else:
+        output.say(started.id)
+    if await following.has_worker(client):
+        return Exit.OK
+    output.note(f"Queued. {following.no_worker(client)}", "yellow")
+    return Exit.QUEUED
+
+
+async def _follow(client: Client, started: Run, *, wait: bool, as_json: bool) -> Exit:
+    follower, found = following.Follower(client, started), None
+    while (found := await follower.pause(found)).status == "waiting":
+        for review in found.pending_reviews:
+            reports.review(review, output.err)
+            reports.how_to_decide(review, output.err)
+        if not wait:
+            if as_json:
+                output.print_json({"run_id": started.id} | found.model_dump())
+            return Exit.WAITING
+        output.note()
+    result = await started.result()
+    output.note()
+    reports.heading(started.id, result.status, output.err)
+    reports.ending(result, output.err)
+    if as_json:
+        output.print_json({"run_id": started.id} | result.model_dump())
+    elif answer := reports.answer_of(result):
+        output.note()
+        output.say(answer)
+    return Exit.OK if result.status == "completed" else Exit.STOPPED
+
+
+async def status(run_id: RunId, as_json: AsJson = False) -> None:
+    """Show where a run stands, and what it waits for."""
+    async with connected() as client:
+        found = await client.run(run_id).status()
+        if as_json:
+            output.print_json(found)
+            return
+        ended = found.status not in ("running", "waiting")
+        reports.status(run_id, found, (await client.run(run_id).trace()).result if ended else None)
+
+
+async def trace(
+    run_id: RunId,
+    full: Annotated[bool, typer.Option("--full", help="Cut no text short.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay until it ends.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show every event of a run. This needs no worker."""
+    if follow and as_json:
+        output.fail("Give --follow or --json, not both.", Exit.USAGE)
+    async with connected() as client:
+        traced = client.run(run_id)
+        found = await traced.trace()
+        if as_json:
+            output.print_json(found)
+        elif follow and found.status in ("running", "waiting"):
+            follower = following.Follower(client, traced, Printer(output.out, full=full))
+            paused = None
+            while (paused := await follower.pause(paused)).status == "waiting":
+                pass
+            reports.trace_end(await traced.trace())
+        else:
+            reports.trace(found, full=full)
+
+
+async def message(
+    run_id: RunId,
+    text: Words,
+    message_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="One id is read only once.")
+    ] = None,
+    as_json: AsJson = False,
+) -> Exit:
+    """Give a live run more words from its user."""
+    async with connected() as client:
+        return report(await client.run(run_id).message(_words(text), id=message_id), as_json)
+
+
+async def cancel(
+    run_id: RunId, reason: Annotated[str, typer.Option(help="For the stop report.")] = ""
+) -> Exit:
+    """Ask a run to stop. A write in flight finishes first."""
+    async with connected() as client:
+        cancelled = client.run(run_id)
+        before = (await cancelled.trace()).status
+        if before not in ("running", "waiting"):
+            output.say(f"Not applied: the run has already ended ({before}).", "red")
+            return Exit.REFUSED
+        await cancelled.cancel(reason)
+        try:
+            result = await asyncio.wait_for(cancelled.result(), CANCEL_SECONDS)
+        except TimeoutError:
+            output.say("Queued: the run stops once a worker has finished its calls in flight.")
+            return Exit.QUEUED
+        reports.heading(run_id, result.status)
+        reports.ending(result)
+        return Exit.OK if result.status == "cancelled" else Exit.REFUSED
