@@ -107,7 +107,7 @@ async def _judge(passage: Passage) -> jobs.Ruling:
         if said is not False:
             raise TypeError(f"authorize must return None or raise Denied, not return {said!r}")
         raise Denied("The user may not use this resource.")
-    rules, reasons = await _rules(passage, demands)
+    rules, reasons = await rules_for(passage, demands)
     reason = passage.served.safe(" ".join(reasons))
     ruling = jobs.Ruling(
         verdict="review" if rules else "allow",
@@ -166,7 +166,7 @@ def _fingerprint(passage: Passage) -> str:
     return digest(passage.tool.name, passage.arguments.canonical, length=24)
 
 
-async def _rules(passage: Passage, demands: list[Review]) -> tuple[list[Rule], list[str]]:
+async def rules_for(passage: Passage, demands: list[Review]) -> tuple[list[Rule], list[str]]:
     """The rules that a review must meet, none if the call may just run, and the reasons."""
     tool = passage.tool
     own = await _policy(tool.policy, passage.offered, Allow, Review) if tool.policy else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Any
 
 from temporalio import activity
@@ -28,13 +29,14 @@ async def call(runtime: Runtime, job: jobs.CallJob, pulse: Pulse) -> Result:
         if not job.attempt and not is_last_attempt():
             raise
         ruling = gate.removed(job) if error.type == ABSENT else None
-        return Result(outcome="again", ruling=ruling, reason=error.message)
+        return _after_reset(job) or Result(outcome="again", ruling=ruling, reason=error.message)
     if passage.tool.writes and not job.attempt:
         reason = f"{job.call.tool} has become a write since this run began. Start a new run."
         return Result(outcome="refused", ruling=jobs.Ruling(verdict="deny", reason=reason))
     ruling = await gate.judge(passage)
     if ruling.verdict != "allow":
-        return Result(outcome="refused", ruling=ruling)
+        # After a reset, the gate may be refusing the write just because it has been made.
+        return _after_reset(job) or Result(outcome="refused", ruling=ruling)
     ruling.arguments = ruling.fingerprint = None
     began = time.monotonic()
     result = await (_write(runtime, passage, pulse) if job.attempt else _read(runtime, passage))
@@ -92,18 +94,24 @@ async def _write(runtime: Runtime, passage: Passage, pulse: Pulse) -> Result:
 
 
 def _must_not_start(passage: Passage, pulse: Pulse) -> Result | None:
-    attempt, execution = passage.job.attempt, activity.info().workflow_run_id
+    attempt = passage.job.attempt
     assert attempt is not None
     if pulse.late:
-        return Result(outcome="again", reason="The attempt was late, so it was not started.")
+        late = Result(outcome="again", reason="The attempt was late, so it was not started.")
+        return _after_reset(passage.job) or late
     if passage.tool.idempotent:
         return None
     if attempt.in_doubt:
         return Result(outcome="refused", reason="It is no longer idempotent.", idempotent=False)
-    if attempt.execution != execution:
-        reason = "The run was reset, and may have made this write before that."
-        return Result(outcome="reset", reason=reason, execution=execution)
-    return None
+    return _after_reset(passage.job)
+
+
+def _after_reset(job: jobs.CallJob) -> Result | None:
+    attempt, execution = job.attempt, activity.info().workflow_run_id
+    if attempt is None or attempt.in_doubt or attempt.execution == execution:
+        return None
+    reason = "The run was reset, and may have made this write before that."
+    return Result(outcome="reset", reason=reason, execution=execution)
 
 
 def _timed_out(passage: Passage) -> str:
@@ -134,11 +142,15 @@ async def reconcile(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
     """Only True and False are answers. An error, or anything else, leaves it unknown."""
     passage = await gate.enter(runtime, job)
     tool = passage.tool
-    rules = _outcome_rules(tool.review._rule) if isinstance(tool.review, Review) else []
+    rules = _outcome_rules([tool.review._rule]) if isinstance(tool.review, Review) else []
     try:
         async with asyncio.timeout(tool.timeout):
-            await gate.prepare(passage)
-            rules = _outcome_rules((await gate.usual_review(passage))._rule)
+            demands = await gate.prepare(passage)
+            with suppress(Exception):  # A policy that now refuses must not stop the look-up.
+                rules = _outcome_rules([(await gate.usual_review(passage))._rule])
+                rules = (
+                    _outcome_rules((await gate.rules_for(passage, demands))[0]) or rules or [Rule()]
+                )
             if tool.reconcile is None:
                 return jobs.Reconciled(reason="The tool has no reconcile function.", rules=rules)
             said = await tool.reconcile(passage.offered)
@@ -156,8 +168,8 @@ async def reconcile(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
     return jobs.Reconciled(reason="Its reconcile function cannot tell.", rules=rules)
 
 
-def _outcome_rules(rule: Rule) -> list[Rule]:
+def _outcome_rules(rules: list[Rule]) -> list[Rule]:
     """One of the tool's reviewers settles it, never the run's own user, and it never expires."""
-    if rule.by == "user":
-        return [Rule()]
-    return [rule.model_copy(update={"quorum": 1, "by": "others", "expires_after": None})]
+    staff = [rule for rule in rules if rule.by != "user" and (rule.roles or rule.reviewers)]
+    update = {"quorum": 1, "by": "others", "expires_after": None}
+    return [rule.model_copy(update=update) for rule in staff]

@@ -18,8 +18,9 @@ class Webhook:
     """
 
     def __init__(self, url: str, *, secret_env: str = "STEPWELL_WEBHOOK_SECRET") -> None:
-        if urlsplit(url).scheme not in ("http", "https"):
-            raise ValueError("A webhook's URL starts with https:// or http://.")
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("A webhook's URL starts with https:// or http://, and names a host.")
         self._url, self._secret_env = url, secret_env
 
     def secret(self) -> bytes:
@@ -49,7 +50,9 @@ class Webhook:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": standardwebhooks.Webhook(self.secret()).sign(notice.id, now, body),
         }
-        async with httpx2.AsyncClient(timeout=15) as http:
-            response = await http.post(self._url, content=body, headers=headers)
-        if not response.is_success:  # The URL stays out of the message: it may hold a token.
-            raise RuntimeError(f"The webhook answered {response.status_code}.")
+        async with (
+            httpx2.AsyncClient(timeout=15) as http,
+            http.stream("POST", self._url, content=body, headers=headers) as response,
+        ):
+            if not response.is_success:  # The URL stays out of the message: it may hold a token.
+                raise RuntimeError(f"The webhook answered {response.status_code}.")

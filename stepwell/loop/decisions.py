@@ -1,6 +1,9 @@
 """One set of rules for every decision, whether it came as a signal or as an update."""
 
 from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
 
 from stepwell.loop import answers, calls, hearing, reviews, stopping, writes
 from stepwell.schemas import events as ev
@@ -31,7 +34,7 @@ def refusal(run: Run, decision: Decision) -> str | None:
     return (
         _wrong_kind(review, decision)
         or reviews.barred(review, decision.reviewer, run.user.id)
-        or _adds_nothing(review, decision)
+        or _adds_nothing(run, review, decision)
         or _too_large(run, review, decision)
     )
 
@@ -51,11 +54,14 @@ def _wrong_kind(review: PendingReview, decision: Decision) -> str | None:
     return None
 
 
-def _adds_nothing(review: PendingReview, decision: Decision) -> str | None:
+def _adds_nothing(run: Run, review: PendingReview, decision: Decision) -> str | None:
     if decision.decision != "approve":
         return None
     if any(approval.reviewer.id == decision.reviewer.id for approval in review.approvals):
-        return f"{decision.reviewer.id} has already approved; the quorum needs other people"
+        # Escalation approves nothing by itself, but it can let this person count under more rules.
+        approvals = reviews.with_approval(review, decision, run.now)
+        if reviews.approvals_lacking(review.rules, approvals, run.user.id, review.escalated_to):
+            return f"{decision.reviewer.id} has already approved; the quorum needs other people"
     if len(review.approvals) >= MOST_APPROVALS + sum(rule.quorum for rule in review.rules):
         return "this review has all the approvals that it can hold"
     return None
@@ -90,14 +96,14 @@ def judge(run: Run, decision: Decision, ruling: Ruling | None = None) -> Iterato
             yield stopping.rejected(review, decision)
 
 
-def fall_due(run: Run) -> Iterator[ev.Event]:
+def fall_due(run: Run, now: datetime, only: str | None = None) -> Iterator[ev.Event]:
     """Escalate and expire whatever has waited long enough. Expiry never approves."""
-    for review in list(run.reviews):
-        if review.expires_at and review.expires_at <= run.now:
+    for review in [review for review in run.reviews if only in (None, review.id)]:
+        if review.expires_at and review.expires_at <= now:
             yield from _close(run, review, "expired", [], None)
             continue
         for at, roles in reviews.escalations(review):
-            if at <= run.now:
+            if at <= now:
                 yield ev.ReviewEscalated(review_id=review.id, roles=roles)
 
 
@@ -113,7 +119,7 @@ def judged(decision: Decision, applied: bool, reason: str) -> ev.DecisionJudged:
 
 
 def _approve(run: Run, review: PendingReview, decision: Decision) -> Iterator[ev.Event]:
-    approvals = [*review.approvals, reviews.approval_of(decision, run.now)]
+    approvals = reviews.with_approval(review, decision, run.now)
     lacking = reviews.approvals_lacking(review.rules, approvals, run.user.id, review.escalated_to)
     yield judged(decision, True, f"counted; {lacking} more must approve" if lacking else "approved")
     if not lacking:
@@ -130,9 +136,22 @@ def _edit(
         yield judged(decision, False, f"the gate refused the edit: {ruling.reason}")
         return
     editor = reviews.approval_of(decision, run.now)
-    rules, escalated_to = ruling.rules or [], review.escalated_to
-    lacking = rules and reviews.approvals_lacking(rules, [editor], run.user.id, escalated_to)
-    waits = f"edited; the new arguments wait for {lacking} more to approve, in a new review"
+    # The editor approves what they wrote, and not what validation may have made of it.
+    as_written = _says_the_same(decision.arguments, ruling.arguments)
+    if not as_written and ruling.verdict == "allow":
+        held = {"verdict": "review", "rules": review.rules, "reason": "Validation changed an edit."}
+        ruling = ruling.model_copy(update=held)
+    rules = ruling.rules or []
+    escalated_to = review.escalated_to if rules == review.rules else []
+    counts = any(
+        not reviews.objection(r, editor.reviewer, run.user.id, escalated_to) for r in rules
+    )
+    approvals = [editor] if counts and as_written else []
+    lacking = rules and reviews.approvals_lacking(rules, approvals, run.user.id, escalated_to)
+    changed = "" if as_written else ", and changed by validation"
+    waits = (
+        f"edited{changed}; the new arguments wait for {lacking} more to approve, in a new review"
+    )
     yield judged(decision, True, waits if lacking else "edited and approved")
     by = [decision.reviewer.id]
     yield ev.ReviewClosed(review_id=review.id, closure="edited", by=by, comment=decision.comment)
@@ -143,15 +162,24 @@ def _edit(
         arguments=decision.arguments,
     )
     if ruling.verdict == "review":
-        counts = any(
-            not reviews.objection(r, editor.reviewer, run.user.id, escalated_to) for r in rules
-        )
         opening = calls.action_review(
-            run, call, ruling, approvals=[editor] if counts else [], escalated_to=escalated_to
+            run, call, ruling, approvals=approvals, escalated_to=escalated_to
         )
         yield opening
         if not lacking:
             yield ev.ReviewClosed(review_id=opening.review.id, closure="approved", by=by)
+
+
+def _says_the_same(written: Any, validated: Any) -> bool:
+    """Defaults may have been filled in, and a number spelt another way."""
+    if isinstance(written, dict) and isinstance(validated, dict):
+        return all(_says_the_same(item, validated.get(key)) for key, item in written.items())
+    if isinstance(written, list) and isinstance(validated, list):
+        return len(written) == len(validated) and all(map(_says_the_same, written, validated))
+    try:
+        return bool(written == validated) or Decimal(str(written)) == Decimal(str(validated))
+    except ArithmeticError:
+        return False
 
 
 def _close(

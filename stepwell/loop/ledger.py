@@ -1,5 +1,6 @@
 """The part of the fold that keeps a run's writes."""
 
+from stepwell.loop import ids
 from stepwell.loop.bounded import keep
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
@@ -12,7 +13,8 @@ MOST_ACTION_BYTES = 256 * limits.KB
 def on_started(run: Run, event: ev.WriteStarted) -> None:
     if call := run.open_call(event.call):
         call.phase, call.key, call.attempts = "started", event.key, event.attempt
-        call.started_at = event.at
+        assert call.clearance is not None
+        _count(run, call.clearance.fingerprint, 0)  # So that a late commit's key can be traced.
 
 
 def on_doubted(run: Run, event: ev.WriteDoubted) -> None:
@@ -29,7 +31,7 @@ def on_cleared(run: Run, event: ev.WriteCleared) -> None:
     if (call := run.open_call(event.call)) and call.key == event.key:
         if call.doubt and call.doubt.reset:
             call.cleared_for = call.doubt.reset
-        call.phase, call.doubt = "ready", None
+        call.phase, call.doubt, call.key = "ready", None, None
 
 
 def on_acted(run: Run, event: ev.Acted) -> None:
@@ -39,8 +41,12 @@ def on_acted(run: Run, event: ev.Acted) -> None:
     if (call := run.open_call(action.call)) and call.clearance and call.key == action.key:
         fingerprints = [call.clearance.fingerprint, call.first_fingerprint or ""]
         call.doubt = None
+    # A write that was thought not to have happened is known by its key alone.
+    fingerprints = fingerprints or [
+        each for each in ledger.occurrences if ids.idempotency_key(run, each) == action.key
+    ]
     if fingerprints:
-        _count(run, fingerprints[0])
+        _count(run, fingerprints[0], 1)
         ledger.last = LastWrite(call=action.call, fingerprints=fingerprints)
     if action.tool not in ledger.tools and not action.unverified:
         ledger.tools.append(action.tool)
@@ -75,9 +81,9 @@ def _forget(run: Run, key: str) -> None:
     run.ledger.unsettled = [write for write in run.ledger.unsettled if write.key != key]
 
 
-def _count(run: Run, fingerprint: str) -> None:
+def _count(run: Run, fingerprint: str, more: int) -> None:
     """A forgotten count raises the floor, so that no later write can repeat an earlier key."""
     ledger = run.ledger
-    count = ledger.occurrences.get(fingerprint, ledger.floor) + 1
+    count = ledger.occurrences.get(fingerprint, ledger.floor) + more
     forgotten = keep(ledger.occurrences, fingerprint, count, MOST_OCCURRENCES)
     ledger.floor = max(ledger.floor, forgotten or 0)

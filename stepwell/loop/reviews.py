@@ -115,7 +115,13 @@ def on_judged(run: Run, event: ev.DecisionJudged) -> None:
         keep(run.receipts, receipt_key(decision), receipt, MOST_RECEIPTS)
     review = run.review(decision.review_id)
     if review and event.applied and decision.decision == "approve":
-        review.approvals = [*review.approvals, approval_of(decision, event.at)]
+        review.approvals = with_approval(review, decision, event.at)
+
+
+def with_approval(review: PendingReview, decision: Decision, at: datetime) -> list[Approval]:
+    """The review's approvals with this one. A person has one at most."""
+    others = [each for each in review.approvals if each.reviewer.id != decision.reviewer.id]
+    return [*others, approval_of(decision, at)]
 
 
 def approval_of(decision: Decision, at: datetime) -> Approval:

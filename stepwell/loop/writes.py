@@ -18,6 +18,8 @@ from stepwell.schemas.spec import ToolSpec
 
 Witness = Literal["tool", "reconcile", "reviewer", "late"]
 
+MADE_LATE = "An earlier attempt at this write has turned out to have happened."
+
 
 def tool_of(run: Run, call: OpenCall) -> ToolSpec:
     tool = run.spec.tool(call.call.tool)
@@ -157,7 +159,7 @@ def reconciled(run: Run, call: OpenCall, write: Unsettled, found: Reconciled) ->
             "outcome",
             Hold(
                 reason=f"It is not known whether this write happened. {write.reason} {why}",
-                rules=found.rules or [Rule()],
+                rules=found.rules or [_like_its_approvers(run, call)],
             ),
             salt=call.doubt.reset if call.doubt else None,
             tool=write.tool,
@@ -165,6 +167,12 @@ def reconciled(run: Run, call: OpenCall, write: Unsettled, found: Reconciled) ->
             call=call.call.id,
             key=write.key,
         )
+
+
+def _like_its_approvers(run: Run, call: OpenCall) -> Rule:
+    """For when no worker can say who reviews this tool."""
+    people = [each.reviewer for each in call.clearance.approvals] if call.clearance else []
+    return Rule(roles=sorted({role for p in people if p.id != run.user.id for role in p.roles}))
 
 
 def outcome_given(run: Run, review: PendingReview, decision: Decision) -> Iterator[ev.Event]:
@@ -189,6 +197,10 @@ def _happened(
     yield _acted(run, write, text, witness)
     if write.key == call.key:
         yield from calls.observe(run, call, calls.observation(call, "ok", text), timing=ev.Timing())
+    else:
+        yield ev.Told(
+            text=f"The write {write.call} ({write.tool}), which was in doubt, did happen."
+        )
 
 
 def confirmed_late(run: Run, call: OpenCall) -> Iterator[ev.Event]:
@@ -218,9 +230,17 @@ def committed_late(run: Run, commit: LateCommit) -> Iterator[ev.Event]:
     # The run had been told that it did not happen, or has made it again. It happened all the same.
     acted = _acted(run, commit, commit.result, "late")
     acted.action.attempt = commit.attempt
-    call = next((c for c in run.calls if c.key == commit.key and c.phase == "ready"), None)
+    call = next((c for c in run.calls if _would_make_it_again(run, c, commit)), None)
     yield acted
     if call:
+        for review in [review for review in run.reviews if review.call == call.call.id]:
+            yield ev.ReviewClosed(review_id=review.id, closure="abandoned", comment=MADE_LATE)
         yield from calls.observe(run, call, calls.observation(call, "ok", commit.result))
     else:
         yield ev.Told(text=f"The write {commit.call} ({commit.tool}) did happen, late.")
+
+
+def _would_make_it_again(run: Run, call: OpenCall, commit: LateCommit) -> bool:
+    if call.phase not in ("ready", "review") or call.key or call.clearance is None:
+        return False
+    return ids.idempotency_key(run, call.clearance.fingerprint) == commit.key

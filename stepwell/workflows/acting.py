@@ -3,15 +3,15 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 
 from stepwell.loop import calls, replies, writes
-from stepwell.schemas import jobs
+from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json
 from stepwell.schemas.calls import Call, Unsettled
-from stepwell.schemas.run import OpenCall
+from stepwell.schemas.run import Clearance, OpenCall
 from stepwell.workflows.work import OVERSIZED, Failed, Terms, Work, as_code, cancelled
 
 AROUND_A_TOOL = 120
@@ -106,6 +106,8 @@ async def write(work: Work, call: OpenCall, was_reset: bool) -> None:
         execution=call.cleared_for or original,
     )
     terms = replace(_terms(work, call), attempts=1)
+    if len(job.to_bytes()) > limits.PAGE_BYTES:
+        await work.drain()  # No event can ride on this job, and history must know that it started.
     try:
         result = await work.do(jobs.TOOL + started.tool, job, jobs.CallResult, terms)
     except Failed as error:
@@ -125,20 +127,31 @@ async def reconcile(work: Work, call: OpenCall, unsettled: Unsettled) -> None:
         job = _job(
             work, Call(id=unsettled.call, tool=unsettled.tool, arguments=unsettled.arguments)
         )
+        job.clearance = Clearance(arguments=unsettled.arguments, fingerprint=unsettled.fingerprint)
     job.attempt = jobs.Attempt(key=unsettled.key, number=call.attempts, in_doubt=True)
     terms = replace(_terms(work, call), summary=as_code(f"Did {unsettled.tool} happen?"))
+    asked = workflow.now()
     try:
         found = await work.do(jobs.RECONCILE, job, jobs.Reconciled, terms)
     except Failed as error:
         found = jobs.Reconciled(reason=f"It could not be looked up. {error.message}")
-    if own and found.happened is False and call.doubt and call.doubt.lost and call.started_at:
+    deadline = _deadline_if_lost(work, call, own)
+    if found.happened is False and deadline and asked < deadline:
         # A silent worker may still be at it. Ask again once the attempt's deadline has passed.
-        deadline = call.started_at + timedelta(seconds=writes.tool_of(run, call).timeout)
-        if (left := (deadline - workflow.now()).total_seconds()) > 0:
-            await work.flush()
-            await workflow.sleep(left + 0.01, summary="Wait out the deadline of a lost attempt")
+        if not cancelled() and not run.stopping:
+            left = max((deadline - workflow.now()).total_seconds(), 0)
+            await _pause(work, left + 0.01, "Wait out the deadline of a lost attempt")
             return
+        found = jobs.Reconciled(reason="The attempt may still be running.", rules=found.rules)
     work.record(writes.reconciled(run, call, unsettled, found))
+
+
+def _deadline_if_lost(work: Work, call: OpenCall, own: bool) -> datetime | None:
+    """An attempt may have waited long for a worker, so its time counts from when it was lost."""
+    timeout = timedelta(seconds=writes.tool_of(work.run, call).timeout)
+    if not own:
+        return work.run.started_at + timeout
+    return call.doubt.at + timeout if call.doubt and call.doubt.lost else None
 
 
 async def _pause(work: Work, seconds: float, summary: str) -> None:

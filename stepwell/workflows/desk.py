@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -19,7 +20,7 @@ from stepwell.schemas.reviews import DECISIONS, Decision, Receipt
 from stepwell.workflows import acting, thinking
 from stepwell.workflows.display import Display
 from stepwell.workflows.mail import Mail
-from stepwell.workflows.work import Work
+from stepwell.workflows.work import Failed, Terms, Work
 
 
 @dataclass
@@ -27,6 +28,10 @@ class Ticket:
     name: str
     args: Sequence[RawValue]
     is_update: bool
+    arrived: datetime
+    """When a worker first saw it, which may be long after it was sent."""
+    number: int
+    """How many decision signals this execution had had by then."""
     answer: Receipt | None = None
 
     async def receipt(self) -> Receipt:
@@ -40,6 +45,7 @@ class Desk:
         self._work, self._mail, self._display = work, mail, display
         self._queue: deque[Ticket] = deque()
         self.late: list[LateCommit] = []
+        self._signals = 0
         self.turns = 0
         """How many tickets and deadlines this execution has dealt with."""
 
@@ -48,7 +54,8 @@ class Desk:
         return not self._queue
 
     def take(self, name: str, args: Sequence[RawValue], *, is_update: bool) -> Ticket:
-        ticket = Ticket(name, args, is_update)
+        self._signals += not is_update and name in DECISIONS
+        ticket = Ticket(name, args, is_update, workflow.now(), self._signals)
         self._queue.append(ticket)
         return ticket
 
@@ -66,12 +73,11 @@ class Desk:
         while True:
             await self._ticket_or_deadline()
             seq = work.run.seq
-            work.record(decisions.fall_due(work.run))
-            while self._queue:
+            while self._queue:  # These go first: one may have been sent before its review expired.
                 self._queue[0].answer = await self._judge(self._queue[0])
                 self._queue.popleft()
                 self.turns += 1
-                work.record(decisions.fall_due(work.run))
+            work.record(decisions.fall_due(work.run, workflow.now()))
             if work.run.seq != seq:
                 self.turns += 1
                 self._display.refresh()
@@ -104,9 +110,33 @@ class Desk:
         if isinstance(letter, Message):
             return self._mail.accept(letter)
         if isinstance(letter, LateCommit):
-            self.late.append(letter)
-            return Receipt(applied=True, reason="noted")
-        return decisions.earlier_receipt(self._work.run, letter) or await self._decide(letter)
+            return self._take_late(letter)
+        if earlier := decisions.earlier_receipt(self._work.run, letter):
+            return earlier
+        sent = await self._sent(ticket, letter)
+        self._work.record(decisions.fall_due(self._work.run, sent, only=letter.review_id))
+        return await self._decide(letter)
+
+    def _take_late(self, commit: LateCommit) -> Receipt:
+        """A review of this write hears at once, so that the very next decision is held to it."""
+        run = self._work.run
+        if any(review.key == commit.key for review in run.reviews):
+            self._work.record(writes.committed_late(run, commit))
+        else:
+            self.late.append(commit)
+        return Receipt(applied=True, reason="noted")
+
+    async def _sent(self, ticket: Ticket, decision: Decision) -> datetime:
+        """The history is asked only about a signal that is first seen after its review's expiry."""
+        run = self._work.run
+        review = run.review(decision.review_id)
+        overdue = review and review.expires_at and review.expires_at <= ticket.arrived
+        if overdue and not ticket.is_update:
+            job = jobs.SentJob(agent=run.spec.name, number=ticket.number)
+            terms = Terms(summary="Was the decision sent before the review expired?")
+            with suppress(Failed):
+                return (await self._work.do(jobs.SENT, job, jobs.Sent, terms)).at
+        return ticket.arrived
 
     async def _decide(self, decision: Decision) -> Receipt:
         work, run = self._work, self._work.run
