@@ -67,7 +67,7 @@ async def _play(
 
     if task := asyncio.current_task():
         on_signals(task.cancel, signal.SIGTERM)
-    model = scenario.model() if scripted else None
+    model = scenario.model(path) if scripted else None
     with scenario.open(path) as deps:
         async with serve(scenario.agent, model=model, server=server, deps=deps) as client:
             runs: list[Run] = []

@@ -42,14 +42,15 @@ def find() -> Path:
 
 
 def _from_conda_forge(folder: Path) -> Path | None:
-    prefix = folder / "conda"
     for installer in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
+        prefix = folder / Path(installer).stem
         command = [installer, "create", "-y", "-q", "-p", str(prefix), "--override-channels"]
         command += ["-c", "conda-forge", "temporalio-cli"]
         try:
             subprocess.run(command, capture_output=True, check=True, timeout=INSTALL_SECONDS)
         except (OSError, subprocess.SubprocessError):
             log.warning("%s could not install temporalio-cli from conda-forge.", installer)
+            continue
         if found := next(prefix.glob(f"**/bin/{BINARY}"), None):
             return found
     return None
