@@ -78,6 +78,8 @@ async def queries(store: Store, runs: int) -> dict[str, Query]:
         "rare tool": {"tool": "rare"},
         "dates": {"since": middle, "until": middle + 1440 * MINUTE},
         "agent, status, tool": {"agent": "agent3", "status": "waiting", "tool": "tool1"},
+        "rare tool, status": {"tool": "rare", "status": "waiting"},
+        "agent, tool": {"agent": "agent3", "tool": "tool1"},
         "user, status": {"user": "user7", "status": "completed"},
         "user, tool": {"user": "user7", "tool": "tool1"},
         "agent, status: no match": {"agent": "agent3", "status": "blocked"},

@@ -35,7 +35,9 @@ async def runs(
     if tool is not None:
         query = query.join(t.run_tools, t.run_tools.c.run_id == t.runs.c.run_id)
         query = query.where(t.run_tools.c.tool == clean(tool))
-        sorter = t.run_tools if filters["user_id"] is None else t.runs
+        # Walk the shorter index. Few runs are one user's, or have a status other than this.
+        if filters["user_id"] is None and filters["status"] in (None, "completed"):
+            sorter = t.run_tools
     order = [sorter.c.started_at, sorter.c.run_id]
     if since:
         query = query.where(sorter.c.started_at >= since)

@@ -43,6 +43,7 @@ async def test_runs_are_filtered_and_paged_newest_first(store: Store) -> None:
     assert await paged(store.runs, user="u2") == "b"
     assert await paged(store.runs, status="completed") == "da"
     assert await paged(store.runs, tool="refund") == "cba"
+    assert await paged(store.runs, tool="search", status="running") == "ec"
     assert await paged(store.runs, tool="refund", user="u1") == "ca"
     assert await paged(store.runs, tool="refund", agent="support", since=beijing) == "b"
     assert await paged(store.runs, since=beijing, until=DAWN + 2 * HOUR) == "dcb"

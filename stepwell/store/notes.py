@@ -1,0 +1,59 @@
+"""One user's notes with one agent. Every statement here names both."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from sqlalchemy import delete, func, select
+
+from stepwell.loop.recall import ranked
+from stepwell.schemas.base import clean
+from stepwell.schemas.notes import Note
+from stepwell.store import tables as t
+
+if TYPE_CHECKING:
+    from stepwell.store.database import Database
+
+MOST_NOTES = 1000
+LONGEST_NOTE = 2000
+
+
+class Notes:
+    def __init__(self, database: "Database", agent: str, user_id: str) -> None:
+        self._db = database
+        self._owner = {"agent": clean(agent), "user_id": clean(user_id)}
+
+    async def search(self, query: str = "") -> list[Note]:
+        """The best matches first. With no query, all of them, newest first."""
+        async with self._db.reading() as connection:
+            bodies = await connection.scalars(
+                select(t.notes.c.body).filter_by(**self._owner).order_by(t.notes.c.at.desc())
+            )
+        notes = [self._db.codec.note(body) for body in bodies]
+        return ranked(notes, query) if query.strip() else notes
+
+    async def keep(self, note: Note, *, replaces: bool = False) -> None:
+        """Add a note, or replace the one with its id. Raises ValueError if that cannot be done."""
+        if not 0 < len(note.text.strip()) <= LONGEST_NOTE:
+            raise ValueError(f"A note is 1 to {LONGEST_NOTE} characters.")
+        count = select(func.count()).select_from(t.notes).filter_by(**self._owner)
+        async with self._db.writing([f"notes of {self._owner}"]) as connection:
+            exists = await connection.scalar(count.filter_by(note_id=note.id))
+            if replaces and not exists:
+                raise ValueError(f"There is no note {note.id}.")
+            if not exists and (await connection.scalar(count) or 0) >= MOST_NOTES:
+                raise ValueError(f"There are {MOST_NOTES} notes already. Forget one first.")
+            row = {**self._owner, "note_id": note.id, "at": note.at}
+            await self._db.put(
+                connection, t.notes, [row | {"body": self._db.codec.encode(note)}], replace=True
+            )
+
+    async def correct(self, note_id: str, text: str) -> None:
+        """Replace a note's text on the caller's word, which clears its untrusted mark."""
+        note = Note(id=clean(note_id), text=clean(text), at=datetime.now(UTC))
+        await self.keep(note, replaces=True)
+
+    async def forget(self, note_id: str) -> bool:
+        """False if there was no such note."""
+        async with self._db.writing() as connection:
+            gone = delete(t.notes).filter_by(**self._owner, note_id=clean(note_id))
+            return bool((await connection.execute(gone)).rowcount)
