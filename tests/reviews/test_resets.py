@@ -1,0 +1,88 @@
+"""A Temporal reset that passes an approved write does not pay it again."""
+
+import pytest
+
+from stepwell import Denied
+from tests.helpers import SUPPORT, Shop, review_of, start
+from tests.reviews.kit import (
+    outcome_review,
+    refund_once,
+    reset_to_before,
+    reset_to_the_approval,
+    signal,
+)
+
+across = pytest.mark.parametrize("history_events", [4000, 1], ids=["one execution", "continued"])
+
+
+async def paid(client):
+    run = await start(client)
+    await signal(client, run, "approve", await review_of(run))
+    assert len((await run.result()).actions) == 1
+    return run
+
+
+@across
+async def test_a_write_that_is_not_idempotent_is_unknown_after_a_reset(serve, history_events):
+    shop = Shop(attempts=1)
+    async with serve(shop.agent(), model=refund_once, history_events=history_events) as client:
+        run = await paid(client)
+        await reset_to_the_approval(client, run)
+        review = await outcome_review(run)
+        assert "reset" in review.reason
+        await run.respond(review.id, reviewer=SUPPORT, happened=True)
+        assert [action.key for action in (await run.result()).actions] == shop.keys
+    assert len(shop.refunds) == 1
+
+
+@across
+async def test_an_idempotent_write_has_the_same_key_after_a_reset(serve, history_events):
+    shop = Shop(idempotent=True)
+    async with serve(shop.agent(), model=refund_once, history_events=history_events) as client:
+        run = await paid(client)
+        await reset_to_the_approval(client, run)
+        [action] = (await run.result()).actions
+    assert shop.keys == [action.key] * 2
+
+
+@across
+async def test_a_no_lets_the_write_run_once_and_does_not_outlast_the_next_reset(
+    serve, history_events
+):
+    shop = Shop(attempts=1)
+    async with serve(shop.agent(), model=refund_once, history_events=history_events) as client:
+        run = await paid(client)
+        await reset_to_before(client, run, "tool:refund")
+        await signal(client, run, "respond", await outcome_review(run), happened=False)
+        await run.result()
+        assert len(shop.refunds) == 2
+        for nth in (-1, 0):
+            await reset_to_before(client, run, "tool:refund", nth)
+            await outcome_review(run)
+    assert len(shop.refunds) == 2
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_gate_that_refuses_a_paid_order_does_not_hide_the_payment(serve, idempotent):
+    def not_yet_refunded():
+        if shop.refunds:
+            raise Denied("That order has been refunded.")
+
+    shop = Shop(policy=not_yet_refunded, reconcile=lambda: True, idempotent=idempotent)
+    async with serve(shop.agent(), model=refund_once) as client:
+        run = await paid(client)
+        await reset_to_the_approval(client, run)
+        result = await run.result()
+    assert ([action.confirmed_by for action in result.actions], len(shop.keys)) == (
+        ["reconcile"],
+        1,
+    )
+
+
+async def test_a_reset_to_before_the_model_asked_does_not_pay_again(serve):
+    shop = Shop(risk="write")
+    async with serve(shop.agent(), model=refund_once) as client:
+        run = await start(client)
+        await run.result()
+        await reset_to_before(client, run, "stepwell.model")
+        assert [(await outcome_review(run)).key] == shop.keys
