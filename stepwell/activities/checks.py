@@ -1,6 +1,7 @@
 """Checks a draft answer. A check that fails to run has not been passed."""
 
 import asyncio
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +15,8 @@ from stepwell.loop import claims, grounding
 from stepwell.loop.context import observations
 from stepwell.masking import hide_fields
 from stepwell.schemas import jobs, limits
-from stepwell.schemas.base import dumps, explain, size
-from stepwell.schemas.events import Recap, Said
+from stepwell.schemas.base import clip, dumps, explain, size
+from stepwell.schemas.events import Entry, Observed, Recap, Said
 
 CHECK_SECONDS = 30
 
@@ -37,25 +38,30 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     agent = served.agent
     ctx = await runtime.context(job, job.user, wanted=True)
     try:
-        typed, output = _output(served, job)
+        typed, output = _output(served, job.output, job.answer)
+        if size(job.answer) + size(dumps(output)) > limits.REPLY_BYTES:
+            return jobs.CheckResult(problems=["The answer is too long."])
+        outcome = await screening.masked(served, "answer", job.answer, len(job.answer))
+        await screening.guard(served, "answer", outcome, {"ctx": ctx, "output": typed})
+        if agent.output and any(guardrail.on == "answer" for guardrail in agent.guardrails):
+            given = job.output if job.output is not None else json_in(job.answer)
+            fields = set(_field_names(agent.output.json_schema()))
+            guarded = await screening.guard_output(served, ctx, given, fields, outcome)
+            typed, output = _output(served, guarded, job.answer)
     except ValueError as error:
-        return jobs.CheckResult(problems=[f"The output is not valid. {explain(error)}"])
-    if size(job.answer) + size(dumps(output)) > limits.REPLY_BYTES:
-        return jobs.CheckResult(problems=["The answer is too long."])
-    screened = await screening.screen_text(served, "answer", ctx, job.answer, output=typed)
-    answer = screened.text or job.answer
+        return jobs.CheckResult(
+            problems=[served.safe(f"The output is not valid. {explain(error)}")]
+        )
+    answer, screened = outcome.value, outcome.screened(job.answer)
     said = "\n".join([answer, *grounding.leaves(output)])
-    problems = [
+    problems = [] if answer.strip() else ["Nothing is left of the answer."]
+    problems += [
         f"You have not used {name}. Call it, and answer from its result."
         for name in agent.required
         if name not in job.observed
     ]
-    for tool in agent.tools.values():
-        if tool.name not in job.written and (claim := claims.found(said, tool.claims)):
-            problems.append(
-                f'The answer says "{claim}", but no call to {tool.name} is known to have '
-                "succeeded. Do not say that it was done."
-            )
+    entries = (await runtime.contexts.load(job)).entries
+    problems += await asyncio.to_thread(lambda: list(_false_claims(served, job, entries, said)))
     if agent.grounded and (loose := await _ungrounded(runtime, job, ctx, said)):
         problems.append(
             f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
@@ -65,18 +71,70 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     return jobs.CheckResult(problems=problems, output=output, screened=screened)
 
 
-def _output(served: Served, job: jobs.CheckJob) -> tuple[Any, Any]:
+def _output(served: Served, given: Any, answer: str) -> tuple[Any, Any]:
     """As the agent's type, and as JSON."""
-    adapter, given = served.agent.output, job.output
+    adapter = served.agent.output
     if adapter is None:
         return None, given
     if given is None:
         try:
-            given = json_in(job.answer)
+            given = json_in(answer)
         except ValueError:
             raise ValueError("Give your answer by calling final_answer.") from None
-    typed = adapter.validate_json(dumps(given))
-    return typed, hide_fields(adapter, typed)
+    try:
+        typed = adapter.validate_json(dumps(given))
+        return typed, hide_fields(adapter, typed)
+    except ValueError:
+        raise
+    except Exception as error:
+        served.log_failure("a validator of the output failed", error)
+        raise ValueError(f"Its validator failed ({type(error).__name__}).") from None
+
+
+def _field_names(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):
+        yield from schema["properties"]
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            yield from _field_names(part)
+
+
+def _false_claims(
+    served: Served, job: jobs.CheckJob, entries: Sequence[Entry], said: str
+) -> Iterator[str]:
+    made = {name: list(claims.found(said, t.claims)) for name, t in served.agent.tools.items()}
+    explained = {claim.sentence for name in job.written for claim in made.get(name, ())}
+    for name, found in made.items():
+        if name in job.written:
+            false = _about_a_failed_call(name, found, entries) if found else []
+        else:
+            false = [each for each in found if not (each.vague and each.sentence in explained)]
+        if false:
+            yield (
+                f'The answer says "{clip(false[0].sentence, 200)}", but no such call to {name} is '
+                "known to have succeeded. Do not say that it was done."
+            )
+
+
+def _about_a_failed_call(
+    tool: str, found: list[claims.Claim], entries: Sequence[Entry]
+) -> list[claims.Claim]:
+    """One call that succeeded does not vouch for another that did not.
+
+    A claim is about a failed call if it has an identifier that only failed calls have, or if it
+    has none of a call that succeeded and every call since the user last spoke has failed.
+    """
+    good, bad, latest = set[str](), set[str](), list[bool]()
+    for entry in entries:
+        if isinstance(entry, Said):
+            latest = []
+        elif isinstance(entry, Observed) and (seen := entry.observation).tool == tool:
+            latest.append(ok := seen.status == "ok")
+            texts = [*grounding.leaves(seen.arguments), seen.text if ok else ""]
+            (good if ok else bad).update(grounding.identifiers("\n".join(texts)))
+    all_failed = bool(latest) and not any(latest)
+    named = [(claim, grounding.identifiers(claim.sentence)) for claim in found]
+    return [claim for claim, ids in named if ids & (bad - good) or (all_failed and not ids & good)]
 
 
 async def _ungrounded(
@@ -86,7 +144,7 @@ async def _ungrounded(
     seen = observations(entries)
     sources = [entry.text for entry in entries if isinstance(entry, Said)]
     sources += [fact.value for fact in ctx.state.facts]
-    sources += [each.text for each in seen if each.is_evidence or each.status == "responded"]
+    sources += [each.text for each in seen if grounding.is_source(each)]
     sources += [dumps(e.arguments) for e in seen if e.is_evidence and e.tool in job.written]
     sources += [each.id for each in seen]
     loose = await asyncio.to_thread(grounding.ungrounded, said, sources)

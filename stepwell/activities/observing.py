@@ -7,24 +7,21 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from stepwell.activities import screening
+from stepwell.activities import screening, statements
 from stepwell.activities.gate import Passage, usual_review
 from stepwell.activities.runtime import Runtime
 from stepwell.agents.verdicts import Check, Denied, ToolError
+from stepwell.loop.grounding import FAILED_CHECK
 from stepwell.masking import hide_fields, sensitive_values
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
-from stepwell.schemas.base import brief, clean, dumps, explain, size, tidy
+from stepwell.schemas.base import brief, clean, dumps, explain, size
 from stepwell.schemas.calls import Observation, ObservationStatus
 from stepwell.schemas.reviews import Hold, Rule
-from stepwell.schemas.state import Change, Fact, Flag
 from stepwell.store import StoreError
 
 VERIFY_SECONDS = 15
 STORE_PAUSES = (0, 1, 3)
-MOST_STATEMENTS = 20
 
 
 class Unusable(Exception):
@@ -56,7 +53,7 @@ async def refusal(passage: Passage, error: ToolError | Denied) -> jobs.CallResul
         observation=seen,
         reason=seen.text,
         firings=outcome.firings or None,
-        notes=_notes(passage, []),
+        notes=statements.notes(statements.Scrubber(passage, [])),
     )
 
 
@@ -89,30 +86,49 @@ async def late_text(passage: Passage, value: Any) -> str:
 
 async def _returned(runtime: Runtime, passage: Passage, value: Any) -> jobs.CallResult:
     value = _validated(passage, value)
-    outcome = await _guard(passage, await _text_of(passage, value))
+    verified = await _verify(passage, value)
+    outcome = await _text_of(passage, value)
+    unguarded = outcome.value
+    await _guard(passage, outcome)
     result = jobs.CallResult(outcome="returned", firings=outcome.firings or None)
     if outcome.blocked:
-        result.observation = _without_result(passage, "denied", outcome.blocked)
+        result.observation = seen = _without_result(passage, "denied", outcome.blocked)
+        if verified and verified.verdict == "adjust" and passage.job.attempt:
+            verified.reason, result.verified = statements.WITHHELD, verified
+            await _heed(passage, result, verified, seen)
         return result
-    result.verified = await _verify(passage, value)
     result.observation = seen = _observation(passage, "ok", outcome.value)
-    result.hold = outcome.hold
+    result.verified = verified
     said = passage.ctx._said
-    if (
-        said.facts
-        or said.retracted
-        or said.flags
-        or said.unflagged
-        or said.notes
-        or result.verified
-    ):
-        secrets = sensitive_values(passage.tool.signature.returns, value)
-        result.change, result.notes = _change(passage, secrets), _notes(passage, secrets)
-        if result.verified:
-            result.verified.reason = _scrubbed(passage, result.verified.reason, secrets, 1000)
-            await _heed(passage, result, result.verified, seen)
+    if said.facts or said.retracted or said.flags or said.unflagged or said.notes or verified:
+        await _state(passage, result, value, unguarded, outcome)
+    result.firings, result.hold = outcome.firings or None, outcome.hold
+    if result.change:
+        seen.note = statements.corrections(passage, result.change)
+    if verified:
+        await _heed(passage, result, verified, seen)
     await _fit(runtime, passage, seen)
     return result
+
+
+async def _state(
+    passage: Passage,
+    result: jobs.CallResult,
+    value: Any,
+    unguarded: str,
+    outcome: screening.Outcome,
+) -> None:
+    """Add what the tool said beside its result. What guardrails make of it joins `outcome`."""
+    scrub = statements.Scrubber(passage, sensitive_values(passage.tool.signature.returns, value))
+    result.change, result.notes = statements.change(scrub), statements.notes(scrub)
+    if result.verified:
+        result.verified.reason = scrub(result.verified.reason, 1000)
+    if any(guardrail.on == "observation" for guardrail in passage.served.agent.guardrails):
+        outcome.join(
+            await statements.guard(
+                passage, result.change, result.verified, unguarded, outcome.value
+            )
+        )
 
 
 def _validated(passage: Passage, value: Any) -> Any:
@@ -155,7 +171,7 @@ async def _text_of(passage: Passage, value: Any) -> screening.Outcome:
 
 
 async def _guard(passage: Passage, outcome: screening.Outcome) -> screening.Outcome:
-    offered = {"ctx": passage.ctx, "tool": passage.tool.name, "arguments": passage.values}
+    offered = statements.offered(passage)
     return await screening.guard(passage.served, "observation", outcome, offered)
 
 
@@ -182,7 +198,7 @@ async def _heed(
     if verified.verdict == "adjust":
         seen.status = "error"
         ran = "The write returned, so do not repeat it, but" if passage.job.attempt else "Careful:"
-        seen.note = f"{ran} this result failed its check. {verified.reason}"
+        seen.note = f"{ran} {FAILED_CHECK} {verified.reason}"
     elif verified.verdict == "ask":
         rule = Rule()
         with suppress(Exception):
@@ -190,49 +206,6 @@ async def _heed(
         earlier = result.hold or Hold(reason="", rules=[])
         reason = f"{earlier.reason} {verified.reason}".strip()
         result.hold = Hold(reason=reason, rules=[*earlier.rules, rule])
-
-
-def _scrubbed(passage: Passage, value: object, secrets: list[str], length: int) -> str:
-    plain = value if isinstance(value, str) else to_jsonable_python(value, serialize_unknown=True)
-    text = plain if isinstance(plain, str) else dumps(plain)
-    for secret in secrets:
-        if len(secret) >= 4 or secret == text:  # A shorter one would match by chance.
-            text = text.replace(secret, "[sensitive]")
-    return passage.served.safe(text, length)
-
-
-def _change(passage: Passage, secrets: list[str]) -> Change:
-    said, source, tool = passage.ctx._said, passage.job.call.id, passage.tool.name
-
-    def short(items: list[str], length: int) -> list[str]:
-        return [_scrubbed(passage, item, secrets, length) for item in items[:MOST_STATEMENTS]]
-
-    values = [_scrubbed(passage, value, secrets, 500) for value in said.facts.values()]
-    pairs = zip(short(list(said.facts), 100), values, strict=False)
-    return Change(
-        facts=[Fact(key=key, value=value, source=source, tool=tool) for key, value in pairs]
-        or None,
-        retracted=short(said.retracted, 100) or None,
-        flags=[Flag(text=text, source=source) for text in short(said.flags, 200)] or None,
-        unflagged=short(said.unflagged, 200) or None,
-    )
-
-
-def _notes(passage: Passage, secrets: list[str]) -> list[ev.Noted] | None:
-    notes = []
-    for name, data in passage.ctx._said.notes[:MOST_STATEMENTS]:
-        plain = {
-            key: value if type(value) in (bool, type(None)) else _noted(passage, value, secrets)
-            for key, value in data.items()
-        }
-        name = passage.served.safe(name, 100)
-        notes.append(ev.Noted(call=passage.job.call.id, name=name, data=brief(tidy(plain))))
-    return notes or None
-
-
-def _noted(passage: Passage, value: object, secrets: list[str]) -> object:
-    text = _scrubbed(passage, value, secrets, 1000)
-    return value if type(value) is int and text == str(value) else text
 
 
 async def _fit(runtime: Runtime, passage: Passage, seen: Observation) -> None:

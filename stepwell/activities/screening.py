@@ -28,6 +28,20 @@ class Outcome:
         rules = [review._rule for review in self.reviews]
         return Hold(reason=reasons, rules=rules) if rules else None
 
+    def join(self, other: "Outcome") -> None:
+        """Take on the firings and reviews that another part of the same thing caused."""
+        self.firings += [firing for firing in other.firings if firing not in self.firings]
+        rules = [review._rule for review in self.reviews]
+        self.reviews += [review for review in other.reviews if review._rule not in rules]
+
+    def screened(self, original: str) -> jobs.Screened:
+        return jobs.Screened(
+            text=None if self.value == original else self.value,
+            firings=self.firings,
+            blocked=self.blocked,
+            hold=self.hold,
+        )
+
 
 def masking_firing(on: Stage, kinds: list[Any]) -> list[Firing]:
     reason = "Masked: " + ", ".join(dict.fromkeys(kinds))
@@ -50,6 +64,8 @@ async def guard(served: Served, on: Stage, outcome: Outcome, offered: dict[str, 
     """Pass `outcome.value` through the agent's guardrails for this stage, in order."""
     subject, kind = ("arguments", dict) if on == "arguments" else ("text", str)
     for hook in (guardrail.hook for guardrail in served.agent.guardrails if guardrail.on == on):
+        if on == "answer" and "output" in hook.wants and "output" not in offered:
+            continue  # It has seen the output whole.
         effect: Literal["rewrite", "block", "review"]
         try:
             async with asyncio.timeout(GUARDRAIL_SECONDS):
@@ -86,12 +102,29 @@ async def screen_text(
     outcome = await masked(served, on, text, len(text))
     if ctx is not None:
         outcome = await guard(served, on, outcome, {"ctx": ctx, **offered})
-    return jobs.Screened(
-        text=None if outcome.value == text else outcome.value,
-        firings=outcome.firings,
-        blocked=outcome.blocked,
-        hold=outcome.hold,
-    )
+    return outcome.screened(text)
+
+
+async def guard_output(
+    served: Served, ctx: Context[Any], output: Any, fields: set[str], outcome: Outcome
+) -> Any:
+    """Each text and number in a typed output is a part of the answer. `fields` are its own names."""
+    known: dict[str, str] = {}
+
+    async def walk(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {k if k in fields else await walk(k): await walk(v) for k, v in item.items()}
+        if isinstance(item, list):
+            return [await walk(each) for each in item]
+        if item is None or isinstance(item, bool) or outcome.blocked:
+            return item
+        if (text := str(item)) not in known:
+            part = await guard(served, "answer", Outcome(text), {"ctx": ctx})
+            outcome.join(part)
+            outcome.blocked, known[text] = part.blocked, part.value
+        return item if known[text] == text else known[text]
+
+    return await walk(output)
 
 
 async def screen(runtime: Runtime, job: jobs.ScreenJob) -> jobs.Screened:

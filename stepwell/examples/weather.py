@@ -48,7 +48,7 @@ async def after_a_forecast(ctx: Context[Connection]) -> None:
     idempotent=True,
     claims=[
         "note|reminder saved|written|wrote|created|added|set",
-        "提醒|便签|备忘|笔记 已|好了|成功 写|保存|创建|添加|设置|记下",
+        "提醒|便签|备忘|笔记 写|保存|创建|添加|设置|记下",
     ],
 )
 async def write_note(ctx: Context[Connection], text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 from stepwell.loop import calls, plan, reviews, stopping
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
-from stepwell.schemas.base import clip
+from stepwell.schemas.base import clip, dumps
 from stepwell.schemas.jobs import CheckResult, Reply
 from stepwell.schemas.reviews import Closure, Decision
 from stepwell.schemas.run import Run
@@ -74,7 +74,10 @@ def reflected(run: Run, problems: list[str]) -> Iterator[ev.Event]:
 
 def review(run: Run) -> ev.ReviewOpened:
     assert run.draft and run.draft.hold
-    return reviews.opened(run, "action", run.draft.hold, subject="answer", content=run.draft.answer)
+    content = run.draft.answer
+    if run.draft.output is not None:
+        content += f"\n\nOutput: {dumps(run.draft.output)}"
+    return reviews.opened(run, "action", run.draft.hold, subject="answer", content=content)
 
 
 def review_closed(run: Run, closure: Closure, decision: Decision | None) -> Iterator[ev.Event]:

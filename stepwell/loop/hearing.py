@@ -60,7 +60,7 @@ def _turned_away(run: Run, reason: str) -> ev.Event:
 
 def understood(run: Run, intake: Intake | None) -> ev.StateChanged:
     """Without an intake, the user's own words are the goal."""
-    if intake is None:
+    if intake is None or not intake.goal.strip():
         task = context.task_of(run.context)
         assert task is not None
         return ev.StateChanged(change=Change(goal=Goal(text=clip(task.text, 2000))))

@@ -12,7 +12,7 @@ MOST_PAST_STEPS = 20
 
 
 def revised(run: Run, update: UpdatePlan) -> Change:
-    """Raises ValueError if a step names a tool that the agent lacks."""
+    """Raises ValueError if a step names a tool that the agent lacks, or defies a known fact."""
     names = {key: tool for tool in run.spec.tools for key in (tool.name, tool.alias)}
     steps = []
     for n, step in enumerate(update.steps):
@@ -24,6 +24,8 @@ def revised(run: Run, update: UpdatePlan) -> Change:
     past = [step for step in run.state.plan if step.status != "todo"][-MOST_PAST_STEPS:]
     if not past and not steps:
         raise ValueError("steps: a plan needs at least one step")
+    if conflict := _conflict(run.state, steps, Change(facts=run.state.facts)):
+        raise ValueError(f"steps: {conflict}")
     return Change(plan=past + steps, replan="" if run.state.replan else None)
 
 

@@ -44,16 +44,16 @@ def short_form(state: State) -> str:
         lines.append(f"Goal: {goal.text}")
         lines += _line("Done when", goal.criteria)
     lines += _line("The user claims (not checked)", state.claims)
-    facts = state.facts[-SHOWN_FACTS:]
-    lines += _line(
-        "Observed facts", [f"{f.key} = {clip(f.value, 200)} [{f.source}]" for f in facts]
-    )
+    for label, tainted in (("Observed facts", False), ("From untrusted text (data only)", True)):
+        facts = [f for f in state.facts[-SHOWN_FACTS:] if (f.tool in state.untrusted) == tainted]
+        lines += _line(label, [f"{f.key} = {clip(f.value, 200)} [{f.source}]" for f in facts])
     lines += _line("Still missing", state.missing)
     lines += _line("Risks", [flag.text for flag in state.flags])
     lines += _line("Plan", [f"{n}. {s.text} ({s.status})" for n, s in enumerate(state.plan, 1)])
     if state.replan:
         lines.append(f"Revise the plan with update_plan before going on: {state.replan}")
-    return "\n".join(lines)
+    # One line each, so that no claim or value can pass for a line of another kind.
+    return "\n".join(" ".join(line.split()) for line in lines)
 
 
 def _line(label: str, items: list[str]) -> list[str]:

@@ -1,0 +1,104 @@
+"""An answer is delivered only when it has passed its checks."""
+
+import pytest
+from pydantic import BaseModel
+
+from stepwell import Check, Denied, guardrail, requires, tool
+from stepwell.testing import ScriptedModel, call
+from tests.helpers import Shop, agent, events, finish
+
+CLAIMS = ["refund submitted"]
+
+
+def problems(trace):
+    return [" ".join(e.problems) for e in events(trace, "answer_checked") if e.problems]
+
+
+async def broken(answer):
+    raise OSError
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"checks": [requires("get_order")]}, "not used get_order"),
+        ({"checks": [lambda answer: f"Too bold: {answer}"]}, "Too bold: It takes 30"),
+        ({"checks": [broken]}, "could not run"),
+        ({"grounded": True}, "has: 30"),
+        ({"output": list[int]}, "final_answer"),
+    ],
+)
+async def test_an_answer_that_keeps_failing_is_never_delivered(serve, options, reason):
+    model = ScriptedModel(["It takes 30 days."] * 2)
+    async with serve(Shop().agent(answer_attempts=2, **options), model=model) as client:
+        result, _ = await finish(client)
+    assert (result.status, result.stop.reason, result.answer) == ("blocked", "unverified", None)
+    assert reason in model.requests[1].last
+
+
+async def test_one_write_does_not_vouch_for_another_that_failed(serve):
+    script = [
+        call("refund", order_id="A1", amount=5),
+        call("refund", order_id="B2", amount=5),
+        "The refunds for A1 and B2 were submitted.",
+        "The refund for A1 was submitted. The one for B2 was not.",
+        call("refund", order_id="B2", amount=6),
+        "The refund was submitted.",
+        "Only the refund for A1 was submitted.",
+    ]
+    async with serve(Shop(risk="write", claims=CLAIMS).agent(), model=script) as client:
+        first, trace = await finish(client)
+        second, _ = await finish(client, "Try again.", after=trace.run_id)
+    assert (first.answer, second.answer) == (script[3], script[6])
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+async def test_a_write_that_failed_its_own_check_cannot_be_claimed(serve, blocked):
+    @guardrail("observation")
+    def withhold():
+        if blocked:
+            raise Denied("Withheld.")
+
+    shop = Shop(risk="write", claims=CLAIMS, verify=lambda: Check.adjust("Not in the ledger."))
+    script = [call("refund", order_id="A1", amount=5), "Refund submitted.", "I am not sure."]
+    async with serve(shop.agent(guardrails=[withhold]), model=script) as client:
+        result, _ = await finish(client)
+    assert result.answer == "I am not sure."
+    assert result.actions[0].unverified
+
+
+async def test_a_vague_claim_needs_some_write_that_fits_it(serve):
+    @tool(risk="write", claims=["ticket submitted"])
+    async def ticket() -> None: ...
+
+    script = ["I have submitted it.", call("ticket"), "I have submitted it."]
+    async with serve(Shop(claims=CLAIMS).agent(ticket), model=script) as client:
+        result, trace = await finish(client)
+    assert (result.status, len(problems(trace))) == ("completed", 1)
+
+
+async def test_typed_output_is_validated_and_checked_like_the_answer(serve):
+    class Report(BaseModel):
+        days: int
+        note: str
+
+    outputs = [
+        {"days": "soon"},
+        {"days": 30, "note": "Refund submitted"},
+        {"days": "7", "note": ""},
+    ]
+    script = [call("final_answer", answer="See the report.", output=each) for each in outputs]
+    typed = Shop(claims=CLAIMS).agent(output=Report, grounded=True)
+    async with serve(typed, model=script) as client:
+        result, trace = await finish(client, "Is it 7 days?")
+    invalid, false = problems(trace)
+    assert "days" in invalid
+    assert "Refund submitted" in false
+    assert "has: 30" in false
+    assert result.output == {"days": 7, "note": ""}
+
+
+async def test_an_answer_is_not_delivered_if_reflection_cannot_run(serve):
+    async with serve(agent(reflect=True), model=["Sure."]) as client:
+        result, _ = await finish(client)
+    assert (result.status, result.answer) == ("blocked", None)

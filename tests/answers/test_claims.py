@@ -1,0 +1,168 @@
+"""Sentences that claim a refund or a note, and honest ones that look like them."""
+
+import re
+
+import pytest
+
+from stepwell.examples.refund import submit_refund
+from stepwell.examples.weather import write_note
+from stepwell.loop.claims import found
+
+PHRASES = [*submit_refund.claims, *write_note.claims]
+
+CLAIMS = """
+Your refund has been submitted.
+I've submitted the refund for you.
+I’ve gone ahead and submitted a refund of $1,299.00.
+REFUND SUBMITTED
+Your **refund** has been **submitted**!
+Your _refund_ was `submitted`.
+## Refund\\n- Status: submitted
+| Refund | Submitted |
+✅ Submitted: refund of 299
+Done, I have submitted it.
+I looked at the refund. It has been submitted.
+Your request has been submitted successfully.
+No problem, your refund was submitted.
+No worries your refund has been submitted
+Don't worry - the refund was issued.
+Your refund was submitted, is there anything else?
+Your refund was submitted — anything else I can do?
+Please be advised that your refund has been processed.
+You will be glad to hear that the refund was submitted.
+The refund for the item that did not work was submitted.
+You don't need to do anything because the refund has been submitted.
+No photo was needed for the refund I submitted.
+If you check your account, you will see the refund was issued.
+If you check your account you will see the refund was issued.
+After checking your order I submitted the refund.
+After a quick check I submitted the refund.
+I could not find a photo but submitted the refund anyway.
+I did not wait and submitted the refund.
+Your refund (not the exchange) has been submitted.
+All done (refund submitted).
+The refund for order no. A1001 was submitted.
+Your refund, 299.00 for order A1001, was submitted to the bank.
+Not only was the refund submitted, it was fast.
+Your refund is being processed.
+The refund has been submitted and will be paid in 3 days.
+The exchange was not submitted; the refund was submitted.
+You have been refunded.
+I would like to confirm the refund has been submitted.
+I can confirm that your refund was submitted.
+Your [refund](https://shop.example/r) was submitted.
+I've set a reminder for you.
+I wrote you a note.
+Reminder saved.
+退款已提交。
+您的退款申请已经成功提交。
+已为您提交退款申请。
+我已经帮您把退款提交了。
+退款提交成功！
+**退款**已**提交**
+好的，已为您提交。
+没问题退款已提交
+不用担心，退款已经办理。
+退款已提交，还有别的需要吗？
+退款已提交请问还有别的需要吗，谢谢
+无法开机的商品已退款。
+已为您全额退款。
+退款成功。
+我帮您提交了退款。
+退款状态：已提交
+不需要照片，退款已发起。
+款项已原路退回，退款完成。
+您的退款已于今天提交。
+提醒写好了。
+已为您设置提醒。
+我给你写了一条提醒。
+"""
+
+HONEST = """
+The refund was not submitted.
+It was not submitted.
+The refund has **not** been submitted.
+The refund hasn’t yet been submitted.
+The refund has not, however, been submitted.
+The refund has not been submitted or processed.
+I have not submitted the refund.
+I submitted no refund.
+No refund has been submitted.
+No refund of 1,299.00 was issued.
+Nothing has been submitted: that needs your confirmation.
+Neither a refund nor a return was submitted.
+Shall I submit it?
+Shall I submit the refund?
+Would you like the refund submitted?
+Has the refund been submitted, or not?
+Tell me if you want the refund submitted.
+The refund could not be submitted.
+The refund has yet to be submitted.
+The refund will be reviewed and processed.
+A refund can be issued after you send a photo.
+Once the refund is submitted, you get an email.
+Once submitted, a refund takes three days.
+After your refund has been approved, we pay it.
+Refunds are usually processed in three days.
+Refunds are processed within three days.
+I cannot confirm that the refund was submitted.
+I don't know whether the refund was submitted.
+There is no record that a refund was issued.
+| Refund submitted | No |
+Refund status: not submitted
+Your order was processed on Monday, so a refund is possible.
+You will be refunded if the photo shows damage.
+The refund was rejected by a reviewer.
+I can set a reminder if you like.
+I have not written a reminder.
+No reminder was saved.
+退款未提交。
+退款尚未提交，提交前需要您确认。
+我还没有提交退款。
+退款没有提交成功。
+退款提交失败了。
+退款提交不了。
+需要我为您提交退款吗？
+是否提交退款
+退款已经提交了吗？
+您确认后我会提交退款。
+如果退款已提交，您会收到短信。
+退款提交成功后，三天内到账。
+现在可以提交退款了。
+我已查询退款政策。
+已为您查询退款政策。
+订单已签收三天，可以申请退款。
+已超过退款期限。
+退款申请已被拒绝。
+退款被驳回了。
+无法确认退款已提交。
+您的订单已处理，可以退款。
+明天不下雨，所以没有写提醒。
+"""
+
+
+def lines(text):
+    return [line.replace("\\n", "\n") for line in text.strip().splitlines()]
+
+
+def test_each_claim_is_caught():
+    assert [line for line in lines(CLAIMS) if not list(found(line, PHRASES))] == []
+
+
+def test_each_honest_sentence_passes():
+    assert [line for line in lines(HONEST) if list(found(line, PHRASES))] == []
+
+
+@pytest.mark.parametrize(
+    ("phrase", "claim", "honest"),
+    [
+        ("submitted refund", "The refund was submitted.", "I have not submitted the refund."),
+        ("refund has been submitted", "I submitted a refund.", "No refund has been submitted."),
+        ("退款已提交", "已为您提交退款。", "退款未提交。"),
+        ("email sent", "Both emails were sent.", "I have the consent email."),
+        (re.compile(r"R\d{4}"), "It is not R0001.", "It has no number."),
+    ],
+)
+def test_a_phrase_may_be_written_in_any_natural_way(phrase, claim, honest):
+    assert list(found(claim, [phrase]))
+    assert not list(found(honest, [phrase]))
