@@ -1,16 +1,20 @@
 """What the Temporal Web UI shows of a run: its memo, and what it is waiting for."""
 
 import json
+import textwrap
 
 from temporalio import workflow
 
 from stepwell.loop.fold import status_word
-from stepwell.schemas.base import Json, brief, clip
+from stepwell.schemas.base import Json, clip
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import Run
 from stepwell.workflows.journal import Journal
 
 REVIEWS_SHOWN = 10
+LINES_SHOWN = 20
+COLUMNS = 54
+VALUE_LENGTH = 600
 
 
 class Display:
@@ -35,15 +39,25 @@ def details(run: Run) -> str:
     """Markdown. Whatever a model, a tool or a user wrote stands in a code block."""
     if run.result:
         stop = run.result.stop.model_dump(exclude_none=True, exclude={"done"})
-        return f"**{run.result.status.capitalize()}**\n\n{_block(stop)}"
+        return f"**{run.result.status.capitalize()}**\n\n{_fields(stop)}"
     if not run.reviews:
         return "**Running**"
-    return "\n\n".join(_review(review) for review in run.reviews[:REVIEWS_SHOWN])
+    parts = [_review(review) for review in run.reviews[:REVIEWS_SHOWN]]
+    if len(run.reviews) > REVIEWS_SHOWN:
+        parts.append(f"The `status` query has all {len(run.reviews)} reviews.")
+    return "\n\n".join(parts)
 
 
 def _review(review: PendingReview) -> str:
-    what: Json = {"tool": review.tool, "arguments": brief(review.arguments, 600)}
-    what |= {"content": clip(review.content or "", 600), "reason": clip(review.reason, 600)}
+    parts = [f"**Waiting for a person: {review.kind} review**"]
+    if review.kind == "question":
+        parts.append(_fields({"question": review.reason}))
+    else:
+        what = {"tool": review.tool, review.subject: review.content, "why": review.reason}
+        what["approved by"] = ", ".join(given.reviewer.id for given in review.approvals)
+        parts.append(_fields({name: value for name, value in what.items() if value}))
+        if review.arguments:
+            parts += ["The arguments:", _fields(review.arguments)]
     rule = review.rules[0]
     reviewer = {"id": "THE_USERS_ID" if rule.by == "user" else "YOUR_ID", "roles": rule.roles[:1]}
     body: Json = {"review_id": review.id, "reviewer": reviewer}
@@ -51,14 +65,29 @@ def _review(review: PendingReview) -> str:
     if review.kind != "action":
         signal = "`respond`"
         body |= {"happened": "true OR false"} if review.kind == "outcome" else {"message": "..."}
-    return (
-        f"**Waiting for a person: {review.kind} review**\n\n"
-        f"{_block({name: value for name, value in what.items() if value})}\n\n"
-        f"Send the signal {signal} with:\n\n{_block(body)}"
-    )
+    lines = ",\n".join(f'  "{name}": {_json(value)}' for name, value in body.items())
+    return "\n\n".join([*parts, f"Send the signal {signal} with:", f"```\n{{\n{lines}\n}}\n```"])
 
 
-def _block(value: Json) -> str:
-    lines = [f"  {json.dumps(k)}: {json.dumps(v, ensure_ascii=False)}" for k, v in value.items()]
-    text = ",\n".join(lines).replace("`", "\\u0060")
-    return f"```json\n{{\n{text}\n}}\n```"
+def _fields(fields: Json) -> str:
+    """The Web UI does not wrap a code block: it hides the end of a long line."""
+    lines: list[str] = []
+    for name, value in fields.items():
+        if len(lines) > LINES_SHOWN:
+            lines.append("…")
+            break
+        line = f"{_json(clip(name, 100))[1:-1]}: {_json(value)}"
+        lines += textwrap.wrap(
+            line, COLUMNS if line.isascii() else COLUMNS // 2, subsequent_indent="  "
+        )
+    block = "```\n" + "\n".join(lines) + "\n```"
+    if any(line.endswith("…") for line in lines):
+        return f"{block}\n\n**Cut short.** The `status` query has all of it."
+    return block
+
+
+def _json(value: object) -> str:
+    """With no backtick to close the block, and nothing invisible."""
+    text = clip(json.dumps(value, ensure_ascii=False), VALUE_LENGTH)
+    shown = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+    return shown.replace("`", "\\u0060")
