@@ -1,0 +1,84 @@
+"""Stepwell as its users get it: installed outside the checkout, with its core dependencies only."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+ROOT = Path(__file__).parent.parent
+LINKS = ("workflows", "activities", "worker", "client", "schemas")
+IMPORT_ALL = """
+import importlib, pkgutil, stepwell
+for module in pkgutil.walk_packages(stepwell.__path__, "stepwell."):
+    if module.ispkg:
+        print(importlib.import_module(module.name).__name__)
+"""
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def sh(*command, cwd):
+    done = subprocess.run(
+        command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree, links and all."""
+    copy = tmp_path / "source"
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "dist")
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=ignored)
+    shutil.copy(ROOT / ".gitignore", copy)
+    assert all((copy / link).is_symlink() for link in LINKS)
+    return copy
+
+
+def install_and_run_the_demo(requirement, source, folder):
+    uv, python = find_uv_bin(), folder / "venv/bin/python"
+    sh(uv, "venv", "--python", sys.executable, "venv", cwd=folder)
+    sh(
+        uv,
+        "pip",
+        "install",
+        "-p",
+        python,
+        "-c",
+        source / "constraints.txt",
+        requirement,
+        cwd=folder,
+    )
+    packages = {
+        ".".join(path.parent.relative_to(source).parts)
+        for path in source.glob("stepwell/*/**/__init__.py")
+    }
+    shutil.rmtree(source)
+
+    [site] = folder.glob("venv/lib/*/site-packages")
+    assert [name for name in (*LINKS, "tests", "pytest") if (site / name).exists()] == []
+    assert set(sh(python, "-c", IMPORT_ALL, cwd=folder).split()) == packages
+    printed = sh(folder / "venv/bin/stepwell", "demo", "--yes", cwd=folder)
+    assert printed.endswith("Now in the database\n  Refund of 299.00 for order A1001\n")
+
+
+def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source, tmp_path):
+    sh(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", source, cwd=tmp_path)
+    [wheel] = tmp_path.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
+    files = [path for path in source.glob("stepwell/**/*") if path.is_file()]
+    assert shipped == {path.relative_to(source).as_posix() for path in files}
+    install_and_run_the_demo(wheel, source, tmp_path)
+
+
+def test_an_install_from_a_git_url_runs_the_demo(source, tmp_path):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "All"]):
+        sh(*git, *words, cwd=source)
+    install_and_run_the_demo(f"stepwell @ git+{source.as_uri()}", source, tmp_path)
