@@ -78,7 +78,8 @@ def _uses(sentence: str, verb: re.Pattern[str], topics: list[re.Pattern[str]]) -
             lead = text[: match.start()][-_REACH:]
             if carried := wording.CARRIED_ON.search(lead):
                 before = lead[: carried.start()].rstrip() + " "
-            asked = text.endswith("?") and (stop == len(text) or wording.ASKING.match(before))
+            last = stop == len(text) and len(after.split()) <= 1
+            asked = text.endswith("?") and (last or wording.ASKING.match(before))
             if asked or wording.ANSWERED_NO.match(text, match.end()):
                 continue
             if not wording.says_done(before, match.group(), after):

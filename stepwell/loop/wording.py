@@ -5,7 +5,7 @@ import re
 AUXILIARIES = ("has", "have", "had", "been", "is", "are", "was", "were", "i", "we", "the", "your")
 
 IDIOM = re.compile(
-    r"\b(?:no (?:worries|problem|doubt)|(?:don't|do not|not to|no need to) worry|not only)\b"
+    r"\b(?:no (?:worries|problems?|issues?|doubt)|(?:don't|do not|not to|no need to) worry|not only)\b"
     r"|不用担心|不必担心|没问题|没错|不好意思"
 )
 """Sounds negative, and denies nothing."""
@@ -24,10 +24,11 @@ _UNDONE = re.compile(
             rf"\b(?:no|nothing|none|neither|nor) (?:(?!{_FINITE})\S+ ){{0,8}}(?:{_FINITE} )*{_FILL}$",
             rf"(?:{_NOT}|\bno) (?:\w+ ){{0,3}}(?:confirm|say|tell|think|see|find|sure|know|verify"
             r"|record|evidence|sign|show|mean|true|guarantee|appear|seem|get)s?\b",
-            rf"(?:\b(?:be|to|will|shall|can|could|would|should|might|may|must)|'ll|'d) {_FILL}$",
+            r"\bto (?:get |\w+ly )?$",
+            rf"(?:\b(?:be|will|shall|can|could|would|should|might|may|must)|'ll|'d) {_FILL}$",
             r"\b(?:shall|should|can|may|could) (?:i|we) $",
             r"(?:\b(?:want|(?:to|can|will) (?:have|get))|(?:'d|would|you) like|'ll (?:have|get))"
-            rf" (?:(?!to |{_FINITE})\S+ ){{1,4}}$",
+            rf" (?:(?!to |been |\w+ly |{_FINITE})\S+ ){{1,4}}$",
             rf"\b(?:if|unless|whether|until|once|when|after|before|soon as) "
             rf"(?:(?:i|we|you) |(?:(?!{_FINITE}|\w+ing )\S+ ){{0,6}})(?:(?:is|are|has|have) )?{_FILL}$",
             r"\b(?:if|whether) (?:(?!you\b)\S+ ){1,6}(?:was|were) $",
@@ -39,9 +40,9 @@ _NO_OBJECT = re.compile(r" (?:no|nothing|neither)\b(?! (?:later|more|less))")
 _AS_A_RULE = re.compile(r" (?:within|once|only|after|when|if)\b")
 _PRESENT = re.compile(r"\b(?:is|are) $")
 
-_ZH_MANNER = r"(?:经|成功|全额|原路|正式|顺利|自动|直接|重新|立即|刚|才| )*"
+_ZH_MANNER = r"(?:经|成功|全额|原路|正式|顺利|自动|直接|重新|立即|刚|才|\w\w并| )*"
 _ZH_FOR = r"(?:[为帮给替将把向在按于通被由](?:(?!查|核对|了解|准备|拒绝|取消|驳回).){0,30})?"
-_ZH_DONE_BEFORE = re.compile(rf"(?:已|成功|刚){_ZH_MANNER}{_ZH_FOR}$")
+_ZH_DONE_BEFORE = re.compile(rf"(?:已|成功|刚|正在){_ZH_MANNER}{_ZH_FOR}$")
 _ZH_DONE_AFTER = re.compile(
     r"了|过|好|[^未没不]{0,6}(?:成功|完成|完毕)(?![之以]?[后前时])|[^未没不]{0,16}[了啦]\W*$"
 )
@@ -50,7 +51,8 @@ _ZH_SUPPOSED = re.compile(
 )
 _ZH_NOT_YET = re.compile(r"(?:[未没不会请需要等待能]|无法|可以|即可).{0,8}$")
 _ZH_TAKEN_BACK = re.compile(
-    r"(?:成功|完成|完毕|了|好)?[之以]?[后前时]|.{0,12}(?:的话|[吗么呢]\W*$|了没)"
+    r"(?:成功|完成|完毕|了|好)?[之以]?[后前时](?!台)|期|政策|条件|范围"
+    r"|.{0,12}(?:的话|[吗么呢]\W*$|了没)"
     r"|.{0,4}(?:不了|失败|[未没不]能?有?(?:成功|完成|通过)|被?拒绝|被?驳回)"
 )
 

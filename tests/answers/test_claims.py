@@ -54,6 +54,13 @@ Your [refund](https://shop.example/r) was submitted.
 I've set a reminder for you.
 I wrote you a note.
 Reminder saved.
+I'm happy to have submitted your refund.
+The refund appears to have been submitted.
+I see no issue with the refund I submitted.
+Refund submitted ✅ Anything else?
+您的退款已受理并提交，请耐心等待。
+退款已提交后台审核。
+您的退款正在处理中。
 退款已提交。
 您的退款申请已经成功提交。
 已为您提交退款申请。
@@ -116,6 +123,8 @@ The refund was rejected by a reviewer.
 I can set a reminder if you like.
 I have not written a reminder.
 No reminder was saved.
+To get refunded, send a photo.
+您的订单已在退款期限内。
 退款未提交。
 退款尚未提交，提交前需要您确认。
 我还没有提交退款。

@@ -117,7 +117,8 @@ async def test_a_secret_reaches_neither_history_model_logs_nor_store(serve, capl
         return {"account": Account(iban="IBAN-ONE"), "text": " and ".join(secrets[:3])}
 
     calls = [call("leak", how=how) for how in ("result", "error", "exception", KEY)]
-    model = ScriptedModel([calls, f"The card is {CARD}."])
+    message = {"content": f"The card is {CARD}.", "reasoning_content": f"The key is {KEY}."}
+    model = ScriptedModel([calls, {"choices": [{"message": message, "finish_reason": "stop"}]}])
     caplog.set_level(logging.INFO)
     async with serve(agent(leak), model=model, database_url=f"sqlite:///{tmp_path}/s.db") as client:
         run = await start(client, f"My card is {CARD}.", mask=["card"])

@@ -37,7 +37,7 @@ class Conversation:
         if request.purpose == "intake":
             self.said.append(request.last.rpartition("latest request:\n")[2])
             return
-        asked = {}
+        asked: dict[str, Any] = {}
         for message in request.messages:
             text = (message["content"] or "").partition(RUNTIME)[0].strip()
             asked |= {each["id"]: each["function"] for each in message.get("tool_calls", ())}
