@@ -64,9 +64,10 @@ class Process:
 
     async def shows(self, text):
         """Waits for the text, after whatever was waited for last."""
-        await eventually(
-            lambda: self.popen.poll() is not None or text in self.output[self._seen :], 120
-        )
+        with suppress(TimeoutError):
+            await eventually(
+                lambda: self.popen.poll() is not None or text in self.output[self._seen :], 120
+            )
         assert text in self.output[self._seen :], self.output
         self._seen = self.output.index(text, self._seen) + len(text)
 

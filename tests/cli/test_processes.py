@@ -136,7 +136,7 @@ async def test_chat_joins_runs_and_asks_questions_and_reviews_inline(served, spa
     shop = Shop()
     script = ["Hello.", call("ask_user", question="Which order?")]
     script += [call("refund", order_id="A1", amount="10"), "Refunded."]
-    async with served(shop.agent(), model=(model := ScriptedModel(script))) as client:
+    async with served(shop.agent(ask_user=True), model=(model := ScriptedModel(script))) as client:
         chat = spawn("chat", "a", "--user", "u1", terminal=True)
         for prompt, keys in [
             ("you> ", "My name is on the box.\n"),

@@ -33,7 +33,7 @@ async def page():
         pytest.skip("There is no chromium on PATH.")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page = await browser.new_page(viewport={"width": 1400, "height": 950})
+        page = await browser.new_page(viewport={"width": 1400, "height": 1150})
         page.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
         yield page
