@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["stepwell.testing.fixtures"]
+pytest_plugins = ["stepwell.testing.fixtures", "tests.databases"]
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,8 @@ class Archive:
         return min(8000, self.runtime.served(self.job).inline_bytes // 4 - 40)
 
 
-def _archive(ctx: Context) -> Archive:
+def archive_of(ctx: Context) -> Archive:
+    """For Stepwell's own tools. What they return is no new evidence."""
     ctx._said.recalled = True
     assert isinstance(ctx._archive, Archive)
     return ctx._archive
@@ -82,7 +83,7 @@ async def read_observation(ctx: Context, id: str, offset: Annotated[int, Field(g
         id: The observation's id, such as c12.
         offset: The character to start at.
     """
-    archive = _archive(ctx)
+    archive = archive_of(ctx)
     async for seen, text in archive.find(call_id=id):
         ctx._said.untrusted = bool(seen.untrusted)
         end = min(offset + archive.page, len(text))
@@ -100,7 +101,7 @@ async def search_observations(
         text: Matched exactly, but for upper and lower case.
         id: Search only this observation.
     """
-    archive, lines = _archive(ctx), list[str]()
+    archive, lines = archive_of(ctx), list[str]()
     most = max(min(MOST_MATCHES, archive.page // (2 * AROUND + len(text) + 40)), 1)
     async for seen, whole in archive.find(call_id=id, containing=text):
         for start in await asyncio.to_thread(_positions, whole, text, most - len(lines)):

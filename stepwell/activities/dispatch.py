@@ -81,5 +81,5 @@ class Activities:
     def _pass_on(self, job: jobs.Job) -> None:
         if events := [event for event in job.events or () if event.seq >= (job.fresh or 0)]:
             self._runtime.writer.offer(run_id(), events)
-            if isinstance(events[-1], Ended):
+            if any(isinstance(event, Ended) for event in events):
                 self._runtime.contexts.forget(run_id())

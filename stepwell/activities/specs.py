@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from stepwell.activities import archive
+from stepwell.activities import archive, memory
 from stepwell.agents.agent import Agent
 from stepwell.agents.schema import plain_schema
 from stepwell.agents.tools import Tool
@@ -15,7 +15,8 @@ from stepwell.schemas.spec import AgentSpec, ModelSpec, ToolSpec, Tuning, alias_
 
 
 def tools_of(agent: Agent) -> dict[str, Tool[..., Any]]:
-    return agent.tools | {tool.name: tool for tool in archive.TOOLS}
+    added = [*archive.TOOLS, *(memory.TOOLS if agent.memory else ())]
+    return agent.tools | {tool.name: tool for tool in added}
 
 
 def spec_of(agent: Agent, models: list[ModelSpec], tuning: Tuning) -> AgentSpec:

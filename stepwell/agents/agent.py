@@ -17,6 +17,7 @@ RESERVED = (
     *("give_up", "ask_user", "update_plan", "final_answer"),
     *("read_observation", "search_observations"),
 )
+MEMORY_TOOLS = ("remember", "recall", "forget")
 
 
 class Agent:
@@ -34,6 +35,7 @@ class Agent:
         plan: Have the model plan first, and track its steps.
         reflect: Have a separate model call judge the answer.
         ask_user: Let the model ask the user a question, and wait for the answer.
+        memory: Let the model keep notes about each user, which outlive the run.
         output: A Pydantic type for the result's `output`.
         policies: Run on every call, with `ctx`, `tool`, `arguments` and `risk` by name. Each raises
             `Denied`, or returns `Review` or None.
@@ -61,6 +63,7 @@ class Agent:
         plan: bool = False,
         reflect: bool = False,
         ask_user: bool = False,
+        memory: bool = False,
         output: Any = None,
         policies: Sequence[Function] = (),
         guardrails: Sequence[Guardrail] = (),
@@ -78,7 +81,7 @@ class Agent:
         self.name, self.instructions, self.deps = name, instructions, deps
         self.intake, self.plan, self.reflect, self.ask_user = intake, plan, reflect, ask_user
         self.grounded, self.answer_attempts = grounded, answer_attempts
-        self.hold_writes = hold_writes
+        self.hold_writes, self.memory = hold_writes, memory
         self.tools = self._tools(tools)
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
@@ -99,10 +102,11 @@ class Agent:
 
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         found: dict[str, Tool[..., Any]] = {}
+        reserved = RESERVED + (MEMORY_TOOLS if self.memory else ())
         for each in listed(tools, "tools"):
             if not isinstance(each, Tool):
                 raise TypeError(f"Agent {self.name}: put @tool(risk=...) on {each!r}.")
-            if each.name in found or each.name in RESERVED:
+            if each.name in found or each.name in reserved:
                 raise ValueError(f"Agent {self.name}: the tool name {each.name} is taken.")
             found[each.name] = each
         return found

@@ -23,6 +23,7 @@ from stepwell.schemas.request import TASK_QUEUE, WORKFLOW, Budget, Request, User
 
 if TYPE_CHECKING:
     from stepwell.store import Store
+    from stepwell.store.notes import Notes
 
 CONNECT_SECONDS = 10
 LONGEST_RUN_ID = 255
@@ -149,6 +150,10 @@ class Client:
         filters = {name: value for name, value in locals().items() if name != "self"}
         return await self._open_store().reviews(**filters)
 
+    def notes(self, agent: str, user_id: str) -> "Notes":
+        """The long-term notes that an agent keeps about a user: search, correct or forget them."""
+        return self._open_store().notes(agent, user_id)
+
     def _open_store(self) -> "Store":
         from stepwell.store import Store  # A service that only starts runs never loads SQLAlchemy.
 
@@ -156,4 +161,7 @@ class Client:
         return self._store
 
     def _archive(self) -> "Store | None":
-        return self._open_store()
+        """The store, unless it is a SQLite file that only looking in it would create."""
+        store = self._open_store()
+        path = store.database.location.path
+        return store if path is None or path.exists() else None

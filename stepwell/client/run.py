@@ -39,6 +39,7 @@ WORKER_SECONDS = 6
 """How long a worker has to show itself, before the client goes on without one."""
 
 JUDGING_SECONDS = 60
+UPDATE_ATTEMPTS = 5
 QUEUED = Receipt(
     applied=False, queued=True, reason="queued: no worker has judged it yet, but one will"
 )
@@ -96,7 +97,9 @@ class Run:
             await self._stage()  # It was reset, and lives on; or only a part of it was stored.
 
     async def trace(self) -> Trace:
-        return traces.trace_of(self.id, await self._record())
+        trace = traces.trace_of(self.id, await self._record())
+        trace.late_commits = await traces.late_commits(trace, self._store)
+        return trace
 
     async def events(self, offset: int = 0) -> AsyncIterator[Event]:
         """The run's events from `seq` `offset` on, as they happen, until it ends."""
@@ -187,25 +190,29 @@ class Run:
 
     async def _deliver(self, update: str, signal: str, body: Wire) -> Receipt | None:
         """None if the run has ended. An update that times out may still apply, hence the id."""
-        try:
-            async with asyncio.timeout(WORKER_SECONDS):
-                accepted = await self._handle.start_update(
-                    update,
-                    pack(body),
-                    wait_for_stage=WorkflowUpdateStage.ACCEPTED,
-                    result_type=RawValue,
-                )
-            return unpack(Receipt, await asyncio.wait_for(accepted.result(), JUDGING_SECONDS))
-        except WorkflowUpdateRPCTimeoutOrCancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None
-        except (TimeoutError, RPCError, WorkflowUpdateFailedError):
-            pass
+        for _ in range(UPDATE_ATTEMPTS):
+            try:
+                return await self._update(update, body)
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+                break
+            except (RPCError, WorkflowUpdateFailedError) as error:
+                if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+                    break
+                await asyncio.sleep(0.1)  # The server turns updates away as a run continues as new.
         with suppress(RunNotFound), self._found():
             await self._handle.signal(signal, pack(body))
             return QUEUED.model_copy()
         await self._record()  # Raises if there never was such a run.
         return None
+
+    async def _update(self, name: str, body: Wire) -> Receipt:
+        async with asyncio.timeout(WORKER_SECONDS):
+            accepted = await self._handle.start_update(
+                name, pack(body), wait_for_stage=WorkflowUpdateStage.ACCEPTED, result_type=RawValue
+            )
+        return unpack(Receipt, await asyncio.wait_for(accepted.result(), JUDGING_SECONDS))
 
     async def _stage(self) -> str:
         """`closed`, or the status in the memo. This needs no worker."""

@@ -10,7 +10,7 @@ from stepwell.client import history
 from stepwell.client.errors import RunNotFound
 from stepwell.client.history import History
 from stepwell.loop import ending, fold
-from stepwell.schemas.events import for_readers
+from stepwell.schemas.events import CommittedLate, for_readers
 from stepwell.schemas.result import Usage
 from stepwell.schemas.state import State
 from stepwell.schemas.trace import Trace
@@ -43,11 +43,12 @@ async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: st
 def trace_of(run_id: str, record: History) -> Trace:
     run, user = fold.rebuild(record.events), record.request.get("user")
     asked_agent, asked_user = record.request.get("agent"), isinstance(user, dict) and user.get("id")
+    interruption = None if run and run.result else record.interruption
     return Trace(
         run_id=run_id,
         agent=run.spec.name if run else _text(asked_agent),
         user_id=run.user.id if run else _text(asked_user),
-        status=record.interruption or (fold.status_word(run) if run else "running"),
+        status=interruption or (fold.status_word(run) if run else "running"),
         error=record.error,
         state=run.state if run else State(),
         usage=run.usage if run else Usage(),
@@ -55,6 +56,19 @@ def trace_of(run_id: str, record: History) -> Trace:
         result=ending.final_result(run) if run else None,
         events=[for_readers(event) for event in record.events],
     )
+
+
+async def late_commits(trace: Trace, store: Callable[[], "Store | None"]) -> list[CommittedLate]:
+    """Looked for only where a write was in doubt or in flight. A store that is down gives none."""
+    kinds = {event.type for event in trace.events}
+    ended = trace.status not in ("running", "waiting")
+    if not ended or ("write_started" if trace.result is None else "write_doubted") not in kinds:
+        return []
+    from stepwell.store import StoreError
+
+    with suppress(StoreError):
+        return await archive.late_commits(trace.run_id) if (archive := store()) else []
+    return []
 
 
 def _text(value: object) -> str | None:

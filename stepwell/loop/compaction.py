@@ -23,6 +23,7 @@ CONCLUSIONS_SHARE = 0.12
 CONCLUSIONS_TOKENS = 8000
 AFTER_OVERFLOW = 0.7
 SHORTEST_CLIP = 200
+AROUND_A_CLIP = 60
 SHORTENED = "(Earlier steps were shortened.)"
 
 
@@ -100,7 +101,7 @@ def fitting(entries: Sequence[ev.Entry], wanted: int, most: int) -> tuple[int, i
 def _squeezed(group: Sequence[ev.Entry], most: int) -> tuple[int, int | None]:
     results = [entry for entry in group if isinstance(entry, ev.Observed)]
     rest = sum(context.tokens_of(entry) for entry in group if not isinstance(entry, ev.Observed))
-    each = (most - rest) // max(len(results), 1) - 80  # A character can be a whole token.
+    each = ((most - rest) // max(len(results), 1) - AROUND_A_CLIP) * context.BYTES_A_TOKEN
     return (len(group), each) if each >= SHORTEST_CLIP else (0, None)
 
 

@@ -77,7 +77,8 @@ def shortened(entries: Sequence[Entry], keep: int, length: int | None) -> list[E
 
 def _clipped(entry: Observed, length: int) -> Observed:
     seen = entry.observation
-    if len(seen.text) <= length + 100:
+    if size(seen.text) <= length + 100:
         return entry
-    text = f"{seen.text[:length]}\n[Cut short. read_observation has the rest, under {seen.id}.]"
+    start = seen.text.encode()[:length].decode(errors="ignore")
+    text = f"{start}\n[Cut short. read_observation has the rest, under {seen.id}.]"
     return entry.model_copy(update={"observation": seen.model_copy(update={"text": text})})

@@ -54,7 +54,8 @@ def _result(run: Run) -> Result:
 
 def final_result(run: Run) -> Result | None:
     """The recorded result, with the messages and late commits that came as it was being recorded."""
-    update = {"unread_messages": _unread(run), "actions": list(run.ledger.actions)}
+    writes = {"actions": list(run.ledger.actions), "unsettled": list(run.ledger.unsettled)}
+    update = {"unread_messages": _unread(run), **writes}
     return run.result.model_copy(update=update) if run.result else None
 
 
@@ -77,7 +78,8 @@ def _limits(run: Run) -> list[str]:
 def _report(run: Run, report: StopReport) -> StopReport:
     ledger = run.ledger
     written = {action.call for action in ledger.actions}
-    reads = [seen for seen in run.evidence if seen.id not in written][-DONE_SHOWN:]
+    own = [seen for seen in run.evidence if int(seen.id[1:]) > run.earlier_calls]
+    reads = [seen for seen in own if seen.id not in written][-DONE_SHOWN:]
     done = [f"Read {describe(Call(tool=r.tool, arguments=r.arguments))}" for r in reads]
     done += [
         f"Wrote {describe(Call(tool=action.tool, arguments=action.arguments))}"

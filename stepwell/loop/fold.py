@@ -232,7 +232,8 @@ def _inherited(run: Run, event: ev.Inherited) -> None:
     run.state = event.state
     run.call_count = event.calls
     run.earlier_runs = list(event.runs)
-    run.observed = list(event.observed)
+    run.evidence, run.observed = list(event.evidence), list(event.observed)
+    run.earlier_calls = event.calls
     run.ledger.unsettled = list(event.unsettled)
     run.ledger.tools = list(event.written)
     _restart_context(run, event, event.entries)

@@ -1,6 +1,6 @@
 """What a run takes over from the ended run that it continues.
 
-Facts, claims, context, untrusted marks and unsettled writes carry over. The goal and the plan
+Facts, claims, evidence, context, untrusted marks and unsettled writes carry over. The goal and the plan
 belong to the old task, and approvals to the old calls, so they do not.
 """
 
@@ -53,6 +53,7 @@ def inherited(ended: Run) -> ev.Inherited:
         calls=ended.call_count,
         runs=[*ended.earlier_runs, ended.run_id][-MOST_RUNS:],
         unsettled=ended.ledger.unsettled,
+        evidence=ended.evidence,
         observed=ended.observed,
         written=ended.ledger.tools,
     )

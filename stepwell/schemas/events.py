@@ -9,7 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from stepwell.schemas.base import Json, Wire
-from stepwell.schemas.calls import Action, Call, Firing, LateCommit, Observation, Unsettled
+from stepwell.schemas.calls import (
+    Action,
+    Call,
+    Evidence,
+    Firing,
+    LateCommit,
+    Observation,
+    Unsettled,
+)
 from stepwell.schemas.request import Budget, User
 from stepwell.schemas.result import Ending, Result, Spend, StopReport
 from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview, Rule
@@ -303,7 +311,7 @@ class Compacted(Stamped):
     """How many of the context's latest entries stay."""
     conclusions: str
     clip: int | None = None
-    """Observations that stay are cut to this many characters."""
+    """Observations that stay are cut to this many bytes."""
     window: int | None = None
     """The provider reported an overflow, so the run assumes this many tokens from now on."""
 
@@ -319,6 +327,7 @@ class Inherited(Stamped):
     runs: list[str]
     """The latest runs of the conversation, oldest first."""
     unsettled: list[Unsettled] = Field(default_factory=list)
+    evidence: list[Evidence] = Field(default_factory=list)
     observed: list[str] = Field(default_factory=list)
     written: list[str] = Field(default_factory=list)
 

@@ -38,7 +38,6 @@ class OpenCall(Wire):
     """Of the arguments as the model gave them, before any edit."""
     key: str | None = None
     attempts: int = 0
-    started_at: datetime | None = None
     doubt: WriteDoubted | None = None
     cleared_for: str | None = None
     """The execution, made by a reset, in which this write is known not to have happened."""
@@ -117,7 +116,9 @@ class Run(Wire):
     """The user's first words are in the context."""
     earlier_runs: list[str] = Field(default_factory=list)
 
+    earlier_calls: int = 0
     call_count: int = 0
+    """Calls are numbered through the whole conversation."""
     calls: list[OpenCall] = Field(default_factory=list)
     draft: Draft | None = None
     progress: Progress = Field(default_factory=Progress)

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from stepwell.schemas.base import Wire
-from stepwell.schemas.events import Event
+from stepwell.schemas.events import CommittedLate, Event
 from stepwell.schemas.result import Result, RunStatus, Usage
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.state import State
@@ -25,3 +27,5 @@ class Trace(Wire):
     pending_reviews: list[PendingReview]
     result: Result | None = None
     events: list[Event]
+    late_commits: list[CommittedLate] = Field(default_factory=list)
+    """Writes that returned after the run had ended. Only the store has them."""

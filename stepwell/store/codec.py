@@ -8,6 +8,7 @@ from pydantic_core import PydanticSerializationError
 from stepwell.schemas.base import Wire, clean
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.events import EVENT, Event
+from stepwell.schemas.notes import Note
 from stepwell.schemas.reviews import PendingReview
 
 
@@ -28,6 +29,9 @@ class Codec:
 
     def late_commit(self, body: str) -> LateCommit:
         return LateCommit.model_validate_json(body)
+
+    def note(self, body: str) -> Note:
+        return Note.model_validate_json(body)
 
     def same_event(self, one: str, other: str) -> bool:
         """Two versions of Stepwell may spell one event differently."""

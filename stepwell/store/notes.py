@@ -1,7 +1,6 @@
 """One user's notes with one agent. Every statement here names both."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, func, select
 
@@ -9,16 +8,14 @@ from stepwell.loop.recall import ranked
 from stepwell.schemas.base import clean
 from stepwell.schemas.notes import Note
 from stepwell.store import tables as t
-
-if TYPE_CHECKING:
-    from stepwell.store.database import Database
+from stepwell.store.database import Database
 
 MOST_NOTES = 1000
 LONGEST_NOTE = 2000
 
 
 class Notes:
-    def __init__(self, database: "Database", agent: str, user_id: str) -> None:
+    def __init__(self, database: Database, agent: str, user_id: str) -> None:
         self._db = database
         self._owner = {"agent": clean(agent), "user_id": clean(user_id)}
 

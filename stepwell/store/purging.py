@@ -38,6 +38,9 @@ async def purge(db: Database, before: datetime | None, user_id: str | None) -> P
             purged += await _remove(db, connection, list(still))
     if user_id is not None:
         await _remove_replaced(db, before, user_id)
+        theirs = delete(t.notes).filter_by(user_id=user_id)
+        async with db.writing(seconds=LONG_SECONDS) as connection:
+            await connection.execute(theirs.where(t.notes.c.at < before) if before else theirs)
     async with db.reading(LONG_SECONDS) as connection:
         return PurgeReport(purged=purged, live=await connection.scalar(live) or 0)
 

@@ -12,6 +12,7 @@ from stepwell.schemas.result import RunStatus
 from stepwell.schemas.trace import Interruption
 from stepwell.store import content, listing, purging, restoring, rows
 from stepwell.store.database import Database
+from stepwell.store.notes import Notes
 
 STATUSES = (*get_args(RunStatus), *get_args(Interruption))
 
@@ -75,6 +76,9 @@ class Store:
 
     async def blob(self, digest: str) -> str | None:
         return await content.blob(self.database, clean(digest))
+
+    def notes(self, agent: str, user_id: str) -> Notes:
+        return Notes(self.database, agent, user_id)
 
     async def record_late(self, commit: LateCommit) -> None:
         """Note a write that returned after its run had ended. Noting it again changes nothing."""

@@ -105,6 +105,16 @@ blob_refs = Table(
     Index("blob_refs_digest", "digest"),
 )
 
+notes = Table(
+    "notes",
+    metadata,
+    _key("user_id"),
+    _key("agent"),
+    _key("note_id"),
+    _required("at", Moment),
+    _required("body"),
+)
+
 # Projections of the current timeline.
 
 runs = Table(

@@ -113,7 +113,8 @@ class Work:
         """Send the outbox on its way, without waiting for it."""
         await self.make_room()
         if self.journal.backlog:
-            (await self._start_record(durable=True)).add_done_callback(_ignore)
+            opens = any(isinstance(event, ev.ReviewOpened) for event in self.journal.outbox)
+            (await self._start_record(durable=opens)).add_done_callback(_ignore)
 
     async def make_room(self) -> None:
         await self.drain(down_to=limits.PAGE_BYTES)
@@ -126,7 +127,8 @@ class Work:
 
     async def _start_record(self, *, durable: bool) -> workflow.ActivityHandle[RawValue]:
         job = jobs.RecordJob(agent=self.run.spec.name, durable=durable)
-        return await self._start(jobs.RECORD, job, Terms(timeout=10, summary="Record the trace"))
+        summary = "Wait for a person" if durable else "Record the trace"
+        return await self._start(jobs.RECORD, job, Terms(timeout=10, summary=summary))
 
     async def _start(
         self, name: str, job: jobs.Job, terms: Terms

@@ -85,5 +85,10 @@ async def _mask(served: Served, reply: jobs.Reply) -> None:
         reply.text, firings = outcome.value, outcome.firings
     for call in reply.calls:
         call.arguments, kinds = served.agent.masker.data(call.arguments)
+        call.problem = call.problem and served.safe(call.problem)
         firings += screening.masking_firing("arguments", kinds)
+    reasoning = (reply.echo or {}).get("message", {})
+    for name, text in reasoning.items():
+        if isinstance(text, str):  # Structured reasoning is signed, and must go back as it came.
+            reasoning[name] = served.agent.masker.text(text)[0]
     reply.firings = firings or None

@@ -61,6 +61,14 @@ def _events() -> None:
 
 def _blobs() -> None:
     op.create_table(
+        "notes",
+        sa.Column("user_id", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, primary_key=True),
+        sa.Column("note_id", sa.Text, primary_key=True),
+        sa.Column("at", MOMENT, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+    )
+    op.create_table(
         "blobs",
         sa.Column("digest", sa.Text, primary_key=True),
         sa.Column("size", sa.Integer, nullable=False),
