@@ -1,0 +1,1 @@
+"""Measurements, and checks too slow or too large for the test suite."""
