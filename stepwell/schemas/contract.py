@@ -1,0 +1,35 @@
+"""The wire contract as JSON Schema. `python -m stepwell.schemas.contract FOLDER` writes it out."""
+
+import json
+import sys
+from pathlib import Path
+
+from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.notices import Notice
+from stepwell.schemas.request import Message, Request
+from stepwell.schemas.result import Result, Status
+from stepwell.schemas.reviews import Decision, Receipt
+from stepwell.schemas.trace import Trace
+
+SENT_TO_A_RUN: list[type[Wire]] = [Request, Message, Decision]
+SENT_BY_A_RUN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace]
+
+
+def schemas() -> dict[str, Json]:
+    found = {kind.__name__.lower(): kind.model_json_schema() for kind in SENT_TO_A_RUN}
+    for kind in SENT_BY_A_RUN:
+        found[kind.__name__.lower()] = kind.model_json_schema(mode="serialization")
+    required = [name for name in found["decision"]["required"] if name != "decision"]
+    found["decision-signal"] = found["decision"] | {"required": required}
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {name: dialect | schema for name, schema in found.items()}
+
+
+def write(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, schema in schemas().items():
+        (folder / f"{name}.json").write_text(json.dumps(schema, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

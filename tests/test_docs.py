@@ -1,0 +1,52 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import ast
+import inspect
+import re
+import sys
+import types
+import uuid
+from pathlib import Path
+
+import pytest
+
+from stepwell.testing import ScriptedModel, serving
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+async def test_the_examples_run(page, temporal_server, monkeypatch, tmp_path):
+    """A page's blocks run in order, as one module."""
+    module = types.ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
+    monkeypatch.setenv("STEPWELL_TASK_QUEUE", uuid.uuid4().hex)
+    monkeypatch.setenv("STEPWELL_MODEL", "scripted")
+    shared = types.SimpleNamespace(address=temporal_server.address, start=list, stop=list)
+    monkeypatch.setattr(serving, "LocalServer", lambda: shared)
+    with ScriptedModel(lambda _: "Done.") as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        for number, block in enumerate(blocks(page), 1):
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            code = compile(block, f"{page.name}, block {number}", "exec", flags=flags)
+            if inspect.iscoroutine(running := eval(code, vars(module))):
+                await running
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
