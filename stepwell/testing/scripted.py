@@ -4,7 +4,7 @@ import json
 import socket
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +13,7 @@ from typing import Any, Self
 from stepwell.loop import side_prompts
 from stepwell.schemas.base import Json
 from stepwell.schemas.spec import alias_of
+from stepwell.testing.chunks import Pieces, chunks
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,15 @@ class ModelRequest:
         return next((name for name, text in openings.items() if system[:60] == text[:60]), "step")
 
 
-Reply = str | ToolCall | Sequence["str | ToolCall"] | Failure | Json | Callable[[ModelRequest], Any]
+Reply = (
+    str
+    | ToolCall
+    | Sequence["str | ToolCall"]
+    | Pieces
+    | Failure
+    | Json
+    | Callable[[ModelRequest], Any]
+)
 Script = Sequence[Reply] | Callable[[ModelRequest], Reply]
 
 
@@ -85,6 +94,7 @@ class ScriptedModel:
     A reply is text, `call(...)`, a list of those, `fail(...)`, a whole response body as a dict, or
     a function of the request that returns one. The script is a list of replies, or one such
     function. It is strict: on leaving the block, a request too many or a reply too few is an error.
+    A request for a stream gets one.
 
     Args:
         intake: Answers the intake call with these fields. Without it that call is refused, as by
@@ -129,8 +139,8 @@ class ScriptedModel:
         if kind is None and isinstance(self._script, list) and self._script:
             raise AssertionError(f"The script has unused replies: {self._script!r:.500}")
 
-    def _answer(self, request: ModelRequest) -> Failure:
-        """Every answer, good or bad, as a status and a body."""
+    def _answer(self, request: ModelRequest) -> Failure | Iterator[bytes]:
+        """Every answer, good or bad, as a status and a body, or as a stream."""
         try:
             reply = self._next(request)
             while callable(reply):
@@ -139,7 +149,12 @@ class ScriptedModel:
                 reply = json.dumps(reply)
             if isinstance(reply, Failure):
                 return reply
-            return Failure(200, reply if isinstance(reply, dict) else _completion(request, reply))
+            given = reply if isinstance(reply, Pieces) else None
+            reply = given.text if given else reply
+            body = reply if isinstance(reply, dict) else _completion(request, reply)
+            if request.body.get("stream") and body.get("choices"):
+                return chunks(body, given)
+            return Failure(200, body)
         except BaseException as problem:
             self._problems.append(problem)
             return fail(400, f"The script failed: {problem!r:.300}")
@@ -204,6 +219,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         answer = self.server.model._answer(ModelRequest(body))
+        if not isinstance(answer, Failure):
+            self._stream(answer)
+            return
         data = json.dumps(answer.body).encode()
         self.send_response(answer.status)
         headers = {"content-type": "application/json", "content-length": str(len(data))}
@@ -211,6 +229,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
+
+    def _stream(self, events: Iterator[bytes]) -> None:
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("connection", "close")
+        self.end_headers()
+        for event in events:
+            self.wfile.write(event)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
