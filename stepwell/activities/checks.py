@@ -9,7 +9,9 @@ from stepwell.activities import screening
 from stepwell.activities.archive import Archive
 from stepwell.activities.models.decoding import json_in
 from stepwell.activities.runtime import Runtime, Served
+from stepwell.agents.agent import Agent
 from stepwell.agents.context import Context
+from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied
 from stepwell.loop import claims, grounding
 from stepwell.loop.context import observations
@@ -28,7 +30,7 @@ def has_checks(served: Served) -> bool:
         or agent.checks
         or agent.grounded
         or agent.output
-        or any(tool.claims for tool in agent.tools.values())
+        or any(tool.claims for tool in _all_tools(agent).values())
         or any(guardrail.on == "answer" for guardrail in agent.guardrails)
     )
 
@@ -99,10 +101,18 @@ def _field_names(schema: Any) -> Iterator[str]:
             yield from _field_names(part)
 
 
+def _all_tools(agent: Agent) -> dict[str, Tool[..., Any]]:
+    """An agent may no more claim a sub-agent's write than its own."""
+    below = [_all_tools(tool.agent) for tool in agent.tools.values() if tool.agent]
+    return {name: tool for tools in [*below, agent.tools] for name, tool in tools.items()}
+
+
 def _false_claims(
     served: Served, job: jobs.CheckJob, entries: Sequence[Entry], said: str
 ) -> Iterator[str]:
-    made = {name: list(claims.found(said, t.claims)) for name, t in served.agent.tools.items()}
+    made = {
+        name: list(claims.found(said, t.claims)) for name, t in _all_tools(served.agent).items()
+    }
     explained = {claim.sentence for name in job.written for claim in made.get(name, ())}
     for name, found in made.items():
         if name in job.written:

@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from stepwell.activities import (
     checks,
+    collecting,
     gate,
     keeping,
     notifying,
@@ -36,6 +37,7 @@ _HANDLERS: dict[str, tuple[type[jobs.Job], Handler]] = {
     jobs.MODEL: (jobs.ModelJob, asking.ask),
     jobs.GATE: (jobs.CallJob, gate.gate),
     jobs.RECONCILE: (jobs.CallJob, tools.reconcile),
+    jobs.COLLECT: (jobs.CollectJob, collecting.collect),
     jobs.CHECK: (jobs.CheckJob, checks.check),
     jobs.RECORD: (jobs.RecordJob, keeping.record),
     jobs.PARK: (jobs.Job, keeping.park),

@@ -75,6 +75,7 @@ class Served:
     tools: dict[str, Tool[..., Any]]
     """The agent's own, and those that Stepwell adds."""
     endpoints: list[Endpoint]
+    side_endpoint: Endpoint | None
     deps: Any
 
     @property

@@ -7,6 +7,7 @@ from stepwell.activities import archive, memory
 from stepwell.agents.agent import Agent
 from stepwell.agents.schema import plain_schema
 from stepwell.agents.tools import Tool
+from stepwell.loop.budgets import unpriced
 from stepwell.loop.controls import CONTROLS
 from stepwell.loop.ids import digest
 from stepwell.schemas import limits
@@ -19,8 +20,10 @@ def tools_of(agent: Agent) -> dict[str, Tool[..., Any]]:
     return agent.tools | {tool.name: tool for tool in added}
 
 
-def spec_of(agent: Agent, models: list[ModelSpec], tuning: Tuning) -> AgentSpec:
-    """Raises ValueError if it is too large."""
+def spec_of(
+    agent: Agent, models: list[ModelSpec], side_model: ModelSpec | None, tuning: Tuning
+) -> AgentSpec:
+    """Raises ValueError if it is too large, or its budget cannot be kept."""
     tools = tools_of(agent)
     aliases = _aliases([*tools, *CONTROLS])
     offered = {
@@ -35,6 +38,8 @@ def spec_of(agent: Agent, models: list[ModelSpec], tuning: Tuning) -> AgentSpec:
         tools=[_tool(tool, aliases[name]) for name, tool in tools.items()]
         + [_control(agent, name) for name, wanted in offered.items() if wanted],
         models=models,
+        side_model=side_model,
+        stream=agent.shows_drafts,
         budget=agent.budget,
         intake=agent.intake,
         plan=agent.plan,
@@ -50,7 +55,19 @@ def spec_of(agent: Agent, models: list[ModelSpec], tuning: Tuning) -> AgentSpec:
             f"The instructions and tool schemas of agent {agent.name} take {size:,} bytes, over "
             f"the limit of {limits.SPEC_BYTES // limits.MB} MB. Move reference text into a tool."
         )
+    if problem := unpriced(spec, spec.budget):
+        raise ValueError(problem)
     return spec
+
+
+def check_sub_agents(specs: dict[str, AgentSpec]) -> None:
+    """A sub-agent spends from its parent's budget, so its models need prices if that has a cost."""
+    for spec in specs.values():
+        below = [spec.name]
+        for name in below:
+            below += [t.agent for t in specs[name].tools if t.agent and t.agent not in below]
+            if problem := unpriced(specs[name], spec.budget):
+                raise ValueError(problem)
 
 
 def _aliases(names: list[str]) -> dict[str, str]:
@@ -80,6 +97,7 @@ def _tool(tool: Tool[..., Any], alias: str) -> ToolSpec:
         idempotent=tool.idempotent,
         repeatable=tool.repeatable,
         settles=tool.settles,
+        agent=tool.agent.name if tool.agent else None,
         archive=tool in archive.TOOLS,
     )
 

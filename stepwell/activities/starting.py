@@ -5,6 +5,7 @@ from stepwell.activities.runtime import Runtime, failure
 from stepwell.client import traces
 from stepwell.client.errors import RunNotFound
 from stepwell.loop import inheritance
+from stepwell.loop.budgets import unpriced
 from stepwell.loop.fold import rebuild
 from stepwell.schemas import jobs
 from stepwell.store import StoreError
@@ -12,6 +13,8 @@ from stepwell.store import StoreError
 
 async def start(runtime: Runtime, job: jobs.StartJob) -> jobs.StartResult:
     served, request = runtime.served(job), job.request
+    if problem := unpriced(served.spec, request.budget):
+        raise failure(problem, "request", retry=False)
     ctx = await runtime.context(job, request.user, wanted=False)
     screened = await screening.screen_text(served, "input", ctx, request.input)
     return jobs.StartResult(spec=served.spec, screened=screened)

@@ -1,18 +1,19 @@
 """An agent: instructions, tools, a model and the rules that they run under."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from stepwell.agents.guardrails import Guardrail, Requires
 from stepwell.agents.hooks import Hook
 from stepwell.agents.model import Model
 from stepwell.agents.tools import Function, Tool, listed
 from stepwell.masking import DEFAULT_KINDS, Kind, Masker
-from stepwell.schemas.request import Budget
+from stepwell.schemas.request import Budget, Words
 
 DEFAULT_STEPS = 30
+TASK = "What to do, with all that it needs to know. It sees nothing else of this conversation."
 RESERVED = (
     *("give_up", "ask_user", "update_plan", "final_answer"),
     *("read_observation", "search_observations"),
@@ -28,6 +29,9 @@ class Agent:
         tools: Made with `@tool`.
         model: A `Model` or its name. If not given, `STEPWELL_MODEL` on the worker.
         fallbacks: Tried in order when the model cannot be reached.
+        side_model: A cheaper model, tried first for intake, summaries and reflection.
+        stream: Publish the model's text as it is written, for `run.tokens()`. With a guardrail
+            on answers, only the checked answer is published.
         budget: 30 steps, unless it says otherwise.
         deps: Given to tools as `ctx.deps`. A function is called when the worker starts; it may
             return the value or a context manager of it, sync or async.
@@ -57,6 +61,8 @@ class Agent:
         tools: Sequence[Tool[..., Any]] = (),
         model: Model | str | None = None,
         fallbacks: Sequence[Model | str] = (),
+        side_model: Model | str | None = None,
+        stream: bool = False,
         budget: Budget | None = None,
         deps: Any = None,
         intake: bool = True,
@@ -85,6 +91,8 @@ class Agent:
         self.tools = self._tools(tools)
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
+        self.side_model = Model(side_model) if isinstance(side_model, str) else side_model
+        self.stream = stream
         budget = budget or Budget()
         self.budget = budget.model_copy(update={"steps": budget.steps or DEFAULT_STEPS})
         self.output: TypeAdapter[Any] | None = None if output is None else TypeAdapter(output)
@@ -99,6 +107,33 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
+
+    @property
+    def shows_drafts(self) -> bool:
+        """A guardrail judges a whole answer, and could not take back what had been streamed."""
+        return self.stream and not any(each.on == "answer" for each in self.guardrails)
+
+    def as_tool(
+        self,
+        description: str,
+        *,
+        name: str | None = None,
+        roles: Sequence[str] = (),
+        policy: Function | None = None,
+    ) -> Tool[..., Any]:
+        """This agent as another's tool. A call runs it as a child run, for the same user.
+
+        Its own calls pass its own gate. `roles` and `policy` say who may start it, and when.
+        """
+
+        def hand_over(task: Annotated[Words, Field(description=TASK)]) -> Any:
+            raise TypeError("A sub-agent runs only as a part of a run.")
+
+        hand_over.__doc__ = description
+        named = name or "_".join(self.name.split())
+        made = Tool(hand_over, risk="read", name=named, roles=roles, policy=policy)
+        made.agent = self
+        return made
 
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         found: dict[str, Tool[..., Any]] = {}

@@ -3,13 +3,16 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args
 
 from stepwell.agents.hooks import Hook
 from stepwell.agents.signature import Signature
 from stepwell.agents.verdicts import Duration, Review
 from stepwell.schemas.base import TEN_YEARS, to_seconds
 from stepwell.schemas.spec import Risk
+
+if TYPE_CHECKING:
+    from stepwell.agents.agent import Agent
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,6 +23,9 @@ TIMEOUT, INLINE_TIMEOUT, LONGEST_INLINE_TIMEOUT = 30, 2, 5
 
 class Tool(Generic[P, R]):
     """Made by `@tool`. Calling it calls the function, with no gate: that is for unit tests."""
+
+    agent: "Agent | None" = None
+    """Set by `Agent.as_tool`."""
 
     def __init__(
         self,

@@ -238,6 +238,13 @@ RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
     ev.Twinned: lambda e: ("call", QUIET, f"{e.call} will share the result of {e.same_as}"),
     ev.ReviewOpened: _opened,
     ev.DecisionJudged: _judged,
+    ev.Delegated: lambda e: ("sub-agent", "", f"{e.call} starts {e.agent} as run {e.run_id}"),
+    ev.ChildWaiting: lambda e: (
+        "sub-agent",
+        WARY,
+        f"{e.run_id} waits for {', '.join(review.id for review in e.reviews) or 'nobody'}",
+    ),
+    ev.Returned: lambda e: ("sub-agent", "", f"{e.run_id}: {e.status}, {e.usage.steps} steps"),
     ev.ReviewEscalated: lambda e: (
         "review",
         WARY,

@@ -20,7 +20,7 @@ from stepwell.schemas.handover import Handover, is_handover
 from stepwell.schemas.jobs import Job
 from stepwell.schemas.payloads import receive, unpack
 from stepwell.schemas.request import WORKFLOW
-from stepwell.schemas.trace import Interruption
+from stepwell.schemas.result import Interruption
 
 
 @dataclass

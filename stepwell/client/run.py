@@ -80,7 +80,8 @@ class Run:
                 stage = await self._stage()
             if stage in ("closed", "waiting"):
                 status = await self.status()
-                if status.status == "waiting" or (stage == "closed" and status.status != "running"):
+                waits = status.status == "waiting" and await self._still_open(status)
+                if waits or (stage == "closed" and status.status != "running"):
                     return status
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, 1)
@@ -181,7 +182,10 @@ class Run:
         fields |= {"comment": comment, "decision_id": decision_id or uuid.uuid4().hex}
         decision = checked(Decision, fields, limits.DECISION_BYTES)
         if receipt := await self._deliver("decide", kind, decision):
-            return receipt
+            if not receipt.run_id:
+                return receipt
+            child = Run(self._temporal, receipt.run_id, self._store)
+            return await child._deliver("decide", kind, decision) or receipt
         run = fold.rebuild((await self._record()).events)
         earlier = run and decisions.earlier_receipt(run, decision)
         story = run and run.closed_reviews.get(review_id)
@@ -213,6 +217,17 @@ class Run:
                 name, pack(body), wait_for_stage=WorkflowUpdateStage.ACCEPTED, result_type=RawValue
             )
         return unpack(Receipt, await asyncio.wait_for(accepted.result(), JUDGING_SECONDS))
+
+    async def _still_open(self, status: Status) -> bool:
+        """A parent hears of a decision a moment after its sub-agent has acted on it."""
+        for run_id in {review.run_id for review in status.pending_reviews} - {self.id}:
+            with suppress(RunFailed):
+                theirs = await Run(self._temporal, run_id, self._store).status()
+                open_now = {review.id for review in theirs.pending_reviews}
+                if all(r.id in open_now for r in status.pending_reviews if r.run_id == run_id):
+                    continue
+            return False
+        return True
 
     async def _stage(self) -> str:
         """`closed`, or the status in the memo. This needs no worker."""

@@ -48,11 +48,12 @@ def trace_of(run_id: str, record: History) -> Trace:
         run_id=run_id,
         agent=run.spec.name if run else _text(asked_agent),
         user_id=run.user.id if run else _text(asked_user),
+        parent=run.parent if run else None,
         status=interruption or (fold.status_word(run) if run else "running"),
         error=record.error,
         state=run.state if run else State(),
         usage=run.usage if run else Usage(),
-        pending_reviews=run.reviews if run and not record.interruption else [],
+        pending_reviews=run.pending_reviews if run and not record.interruption else [],
         result=ending.final_result(run) if run else None,
         events=[for_readers(event) for event in record.events],
     )

@@ -28,6 +28,8 @@ def refusal(run: Run, decision: Decision) -> str | None:
     if review is None:
         if story := run.closed_reviews.get(decision.review_id):
             return f"this review is closed: it {story}"
+        if owner := child_with(run, decision.review_id):
+            return f"this review is a sub-agent's; send the decision to run {owner}"
         return "this run has no open review with that id"
     if run.stopping:
         return "the run is stopping"
@@ -37,6 +39,10 @@ def refusal(run: Run, decision: Decision) -> str | None:
         or _adds_nothing(run, review, decision)
         or _too_large(run, review, decision)
     )
+
+
+def child_with(run: Run, review_id: str) -> str | None:
+    return next((each.run_id for each in run.child_reviews if each.id == review_id), None)
 
 
 def _wrong_kind(review: PendingReview, decision: Decision) -> str | None:

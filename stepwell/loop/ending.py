@@ -45,6 +45,7 @@ def _result(run: Run) -> Result:
         actions=list(ledger.actions),
         actions_omitted=ledger.omitted,
         unsettled=list(ledger.unsettled),
+        untrusted=run.state.untrusted,
         limits=_limits(run),
         unread_messages=_unread(run),
         usage=run.usage.model_copy(),
@@ -77,7 +78,7 @@ def _limits(run: Run) -> list[str]:
 
 def _report(run: Run, report: StopReport) -> StopReport:
     ledger = run.ledger
-    written = {action.call for action in ledger.actions}
+    written = {action.call for action in ledger.actions if action.run_id == run.run_id}
     own = [seen for seen in run.evidence if int(seen.id[1:]) > run.earlier_calls]
     reads = [seen for seen in own if seen.id not in written][-DONE_SHOWN:]
     done = [f"Read {describe(Call(tool=r.tool, arguments=r.arguments))}" for r in reads]

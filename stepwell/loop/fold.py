@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from stepwell.loop import context, ledger, progress, reviews
+from stepwell.loop import context, delegation, ledger, progress, reviews
 from stepwell.loop.bounded import keep, remember
 from stepwell.loop.state import changed, short_form
 from stepwell.schemas import events as ev
@@ -34,7 +34,7 @@ MOST_TURNED_AWAY = 100
 
 
 def begin(event: ev.Started) -> Run:
-    return Run(
+    run = Run(
         run_id=event.run_id,
         origin=event.origin,
         user=event.user,
@@ -46,6 +46,10 @@ def begin(event: ev.Started) -> Run:
         context=[event],
         context_tokens=context.tokens_of(event),
     )
+    if parent := event.parent:
+        run.parent, run.depth = parent.run_id, parent.depth
+        run.ledger.unsettled = list(parent.unsettled)
+    return run
 
 
 def advance(run: Run, now: datetime) -> None:
@@ -53,7 +57,7 @@ def advance(run: Run, now: datetime) -> None:
     if now == run.now or run.result:
         return
     passed = (now - run.now).total_seconds()
-    if run.reviews:
+    if run.reviews or run.child_reviews:
         run.usage.waited_seconds = round(run.usage.waited_seconds + passed, 3)
     else:
         run.usage.seconds = round(run.usage.seconds + passed, 3)
@@ -84,13 +88,13 @@ def rebuild(events: Iterable[ev.Event]) -> Run | None:
 def status_word(run: Run) -> RunStatus:
     if run.result:
         return run.result.status
-    return "waiting" if run.reviews else "running"
+    return "waiting" if run.pending_reviews else "running"
 
 
 def status_of(run: Run) -> Status:
     return Status(
         status=status_word(run),
-        pending_reviews=run.reviews,
+        pending_reviews=run.pending_reviews,
         state=run.state,
         usage=run.usage,
         stop=run.result.stop if run.result else None,
@@ -121,11 +125,12 @@ def _message_queued(run: Run, event: ev.MessageQueued) -> None:
 
 
 def _spent(run: Run, spend: Spend) -> None:
-    usage = run.usage
-    usage.model_calls += 1
-    usage.input_tokens += spend.input_tokens
-    usage.output_tokens += spend.output_tokens
-    usage.estimated = usage.estimated or spend.estimated
+    run.usage.model_calls += 1
+    run.usage.add(spend)
+
+
+def _told(run: Run, event: ev.Told) -> None:
+    run.warned = run.warned or event.about == "budget"
 
 
 def _decided(run: Run, event: ev.Decided) -> None:
@@ -255,6 +260,7 @@ _HANDLERS: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.SignalRefused: _turned_away,
     ev.Decided: _decided,
     ev.Consulted: _consulted,
+    ev.Told: _told,
     ev.Gated: _gated,
     ev.Twinned: _twinned,
     ev.Edited: _edited,
@@ -272,6 +278,9 @@ _HANDLERS: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.Acted: ledger.on_acted,
     ev.CommittedLate: ledger.on_late,
     ev.Continued: ledger.on_continued,
+    ev.Delegated: delegation.on_delegated,
+    ev.ChildWaiting: delegation.on_child_waiting,
+    ev.Returned: delegation.on_returned,
     ev.Drafted: _drafted,
     ev.AnswerChecked: _answer_checked,
     ev.Compacted: _compacted,

@@ -17,7 +17,7 @@ MOST_BYTES = 1200 * limits.KB
 MOST_RUNS = 20
 
 
-def _wind_up(run: Run) -> None:
+def wind_up(run: Run) -> None:
     """A run that was terminated never closed its calls. A write in flight stays in doubt."""
     lost = CallResult(outcome="unknown", reason="The run was terminated during the attempt.")
     started = [call for call in run.calls if call.phase == "started"]
@@ -29,7 +29,7 @@ def _wind_up(run: Run) -> None:
 
 def inherited(ended: Run) -> ev.Inherited:
     if ended.result is None:
-        _wind_up(ended)
+        wind_up(ended)
     entries = ended.context
     recap = next((entry for entry in entries if isinstance(entry, ev.Recap)), None)
     conclusions = recap.conclusions if recap else ""

@@ -14,7 +14,7 @@ def on_started(run: Run, event: ev.WriteStarted) -> None:
     if call := run.open_call(event.call):
         call.phase, call.key, call.attempts = "started", event.key, event.attempt
         assert call.clearance is not None
-        _count(run, call.clearance.fingerprint, 0)  # So that a late commit's key can be traced.
+        count(run, call.clearance.fingerprint, 0)  # So that a late commit's key can be traced.
 
 
 def on_doubted(run: Run, event: ev.WriteDoubted) -> None:
@@ -46,7 +46,7 @@ def on_acted(run: Run, event: ev.Acted) -> None:
         each for each in ledger.occurrences if ids.idempotency_key(run, each) == action.key
     ]
     if fingerprints:
-        _count(run, fingerprints[0], 1)
+        count(run, fingerprints[0], 1)
         ledger.last = LastWrite(call=action.call, fingerprints=fingerprints)
     if action.tool not in ledger.tools and not action.unverified:
         ledger.tools.append(action.tool)
@@ -81,9 +81,9 @@ def _forget(run: Run, key: str) -> None:
     run.ledger.unsettled = [write for write in run.ledger.unsettled if write.key != key]
 
 
-def _count(run: Run, fingerprint: str, more: int) -> None:
+def count(run: Run, fingerprint: str, more: int) -> None:
     """A forgotten count raises the floor, so that no later write can repeat an earlier key."""
     ledger = run.ledger
-    count = ledger.occurrences.get(fingerprint, ledger.floor) + more
-    forgotten = keep(ledger.occurrences, fingerprint, count, MOST_OCCURRENCES)
+    times = ledger.occurrences.get(fingerprint, ledger.floor) + more
+    forgotten = keep(ledger.occurrences, fingerprint, times, MOST_OCCURRENCES)
     ledger.floor = max(ledger.floor, forgotten or 0)

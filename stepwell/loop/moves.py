@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from stepwell.loop import answers, compaction, hearing, replies, stopping, writes
+from stepwell.loop import answers, budgets, compaction, hearing, replies, stopping, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.run import OpenCall, Run
@@ -61,6 +61,13 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Delegate:
+    """Run a sub-agent to its end."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True)
 class Reconcile:
     call: OpenCall
     write: Unsettled
@@ -96,6 +103,7 @@ Move = (
     | Gate
     | Repeat
     | Write
+    | Delegate
     | Reconcile
     | Check
     | Reflect
@@ -116,29 +124,33 @@ def next_move(run: Run) -> Move:
         return _on_draft(run)
     if run.state.goal is None:
         return Understand() if run.spec.intake else Record(hearing.understood(run, None))
-    if ending := (None if run.unread else stopping.stuck(run)) or stopping.exhausted(run):
+    if ending := (None if run.unread else stopping.stuck(run)) or budgets.exhausted(run):
         return Record(ending)
     if run.unread:
         return Listen()
+    if warning := budgets.warning(run):
+        return Record(warning)
     cut = compaction.due(run)
     return Compact(cut) if cut else Think()
 
 
 def _on_calls(run: Run) -> Move:
-    """Calls go in the order asked for: neighbouring reads together, writes one at a time."""
+    """Calls go in the order asked for: neighbouring reads together, the others one at a time."""
     live = [call for call in run.calls if call.phase not in ("done", "twin")]
-    reads = takewhile(lambda call: not _is_write(run, call), live)
+    reads = takewhile(lambda call: not _goes_alone(run, call), live)
     if due := [call for call in reads if call.phase in ("new", "ready")]:
         return Read(due)
     head = live[0]
     if head.doubt and head.phase == "doubt":
         retry = head.doubt.retry and head.late_result is None
         return Write(head) if retry else Reconcile(head, head.doubt.write)
+    if head.phase == "ready" and writes.tool_of(run, head).agent:
+        return Delegate(head)
     if head.phase == "ready":
         return Repeat(head) if writes.is_repeat(run, head) else Write(head)
     # While the head waits, later writes are gated too, so that their reviews open together.
     for call in live:
-        if call.phase == "new" and _is_write(run, call):
+        if call.phase == "new" and _goes_alone(run, call):
             left = next((w for w in run.ledger.unsettled if w.tool == call.call.tool), None)
             if left is None:
                 return Gate(call)
@@ -146,9 +158,9 @@ def _on_calls(run: Run) -> Move:
     return Wait()
 
 
-def _is_write(run: Run, call: OpenCall) -> bool:
+def _goes_alone(run: Run, call: OpenCall) -> bool:
     tool = run.spec.tool(call.call.tool)
-    if tool is None or not tool.writes:
+    if tool is None or not (tool.writes or tool.agent):
         return False
     return call.phase != "new" or replies.refusal(run, call) is None
 
@@ -159,7 +171,7 @@ def _on_draft(run: Run) -> Move:
     if "checks" not in draft.passed:
         return Check()
     if run.spec.reflect and "reflection" not in draft.passed:
-        ending = stopping.exhausted(run, next_step=False)
+        ending = budgets.exhausted(run, next_step=False)
         return Record(ending) if ending else Reflect()
     if draft.hold and "reviewer" not in draft.passed:
         return Record(answers.review(run))

@@ -7,7 +7,6 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Observation
 from stepwell.schemas.jobs import ModelFault
-from stepwell.schemas.request import Budget
 from stepwell.schemas.result import Ending, StopReason, StopReport
 from stepwell.schemas.reviews import Decision, PendingReview
 from stepwell.schemas.run import Run
@@ -22,6 +21,7 @@ _ADVICE: dict[StopReason, tuple[Who, str]] = {
     "steps": ("operator", "Continue with `after`, or raise the budget's steps."),
     "tokens": ("operator", "Continue with `after`, or raise the budget's tokens."),
     "time": ("operator", "Continue with `after`, or raise the budget's seconds."),
+    "cost": ("operator", "Continue with `after`, or raise the budget's cost."),
     "no_permission": ("user", "Check what was asked for, or ask someone who has the permission."),
     "no_data": ("user", "Check the details that were given, or supply what is missing."),
     "gave_up": ("user", "Say more about the task, or hand it to a person."),
@@ -42,32 +42,6 @@ def stop(status: Ending, reason: StopReason, blocker: str) -> ev.Stopping:
     who, advice = _ADVICE[reason]
     report = StopReport(reason=reason, blocker=clip(blocker, 2000), next=advice, who=who)
     return ev.Stopping(status=status, stop=report)
-
-
-def lowered(agent: Budget, request: Budget | None) -> Budget:
-    asked = dict(request or ())
-    return Budget(
-        **{name: min(filter(None, [most, asked.get(name)]), default=None) for name, most in agent}
-    )
-
-
-def seconds_left(run: Run) -> float | None:
-    return None if run.budget.seconds is None else run.budget.seconds - run.usage.seconds
-
-
-def exhausted(run: Run, *, next_step: bool = True) -> ev.Stopping | None:
-    budget, usage = run.budget, run.usage
-    if next_step and budget.steps is not None and usage.steps >= budget.steps:
-        return stop("exhausted", "steps", f"The budget of {budget.steps} steps is used up.")
-    if budget.tokens is not None and usage.tokens >= budget.tokens:
-        return stop("exhausted", "tokens", f"The budget of {budget.tokens} tokens is used up.")
-    if (left := seconds_left(run)) is not None and left <= 0:
-        return out_of_time(run)
-    return None
-
-
-def out_of_time(run: Run) -> ev.Stopping:
-    return stop("exhausted", "time", f"The budget of {run.budget.seconds:g} seconds is used up.")
 
 
 def stuck(run: Run) -> ev.Stopping | None:

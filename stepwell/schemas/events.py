@@ -19,7 +19,7 @@ from stepwell.schemas.calls import (
     Unsettled,
 )
 from stepwell.schemas.request import Budget, User
-from stepwell.schemas.result import Ending, Result, Spend, StopReport
+from stepwell.schemas.result import Ending, Interruption, Result, Spend, StopReport, Usage
 from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview, Rule
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Change, State
@@ -46,6 +46,17 @@ class Timing(Wire):
     """Earlier attempts, and the pauses between them."""
 
 
+class Parentage(Wire):
+    """What a sub-agent's run is told of the run that started it."""
+
+    run_id: str
+    key: str
+    depth: int
+    untrusted: list[str] = Field(default_factory=list)
+    unsettled: list[Unsettled] = Field(default_factory=list)
+    was_reset: bool = False
+
+
 class Started(Stamped):
     type: Literal["started"] = "started"
     run_id: str
@@ -53,6 +64,7 @@ class Started(Stamped):
     """The namespace and first execution id, from which keys and review ids are made."""
     user: User
     after: str | None = None
+    parent: Parentage | None = None
     spec: AgentSpec
     budget: Budget
 
@@ -163,6 +175,7 @@ class Told(Stamped):
 
     type: Literal["told"] = "told"
     text: str
+    about: Literal["budget"] | None = None
 
 
 class Noted(Stamped):
@@ -266,6 +279,37 @@ class Acted(Stamped):
 class CommittedLate(Stamped):
     type: Literal["committed_late"] = "committed_late"
     commit: LateCommit
+
+
+class Delegated(Stamped):
+    """A call starts a sub-agent, as a child run."""
+
+    type: Literal["delegated"] = "delegated"
+    call: str
+    agent: str
+    run_id: str
+    key: str
+
+
+class ChildWaiting(Stamped):
+    """The reviews that are open in the child run, and below it, have changed."""
+
+    type: Literal["child_waiting"] = "child_waiting"
+    run_id: str
+    reviews: list[PendingReview]
+
+
+class Returned(Stamped):
+    """A child run has ended. What it used now counts as this run's."""
+
+    type: Literal["returned"] = "returned"
+    call: str
+    run_id: str
+    status: Ending | Interruption
+    usage: Usage = Field(default_factory=Usage)
+    unsettled: list[Unsettled] | None = None
+    """All that are left, since the child was given this run's. Absent if it never started."""
+    actions_omitted: int = 0
 
 
 class Drafted(Stamped):
@@ -379,6 +423,9 @@ Event = Annotated[
     | WriteCleared
     | Acted
     | CommittedLate
+    | Delegated
+    | ChildWaiting
+    | Returned
     | Drafted
     | AnswerChecked
     | Compacted

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
-from stepwell.schemas.calls import Call, Firing, Observation
+from stepwell.schemas.calls import Action, Call, Firing, Observation
 from stepwell.schemas.events import (
     Entry,
     Event,
@@ -14,6 +14,7 @@ from stepwell.schemas.events import (
     Inherited,
     Noted,
     Purpose,
+    Returned,
     Timing,
     Verified,
 )
@@ -31,6 +32,7 @@ SCREEN = "stepwell.screen"
 MODEL = "stepwell.model"
 GATE = "stepwell.gate"
 RECONCILE = "stepwell.reconcile"
+COLLECT = "stepwell.collect"
 CHECK = "stepwell.check"
 RECORD = "stepwell.record"
 NOTIFY = "stepwell.notify"
@@ -38,8 +40,11 @@ PARK = "stepwell.park"
 UNPARK = "stepwell.unpark"
 SENT = "stepwell.sent"
 
+SIDE_MODEL = -1
+
 CONTEXT_QUERY = "stepwell.context"
 SNAPSHOT_QUERY = "stepwell.snapshot"
+CHILD_SIGNAL = "stepwell.child"
 LATE_SIGNAL = "stepwell.late"
 
 
@@ -112,7 +117,7 @@ class ScreenJob(Job):
 class ModelJob(Job):
     purpose: Purpose = "step"
     model: int = 0
-    """The position in the agent's list of models."""
+    """The position in the agent's list of models, or `SIDE_MODEL`."""
     answer: str | None = None
     """For reflection, the answer to judge."""
     keep: int | None = None
@@ -195,6 +200,17 @@ class CallResult(Wire):
     """A person must see the observation before the model does."""
     notes: list[Noted] | None = None
     timing: Timing | None = None
+
+
+class CollectJob(CallJob):
+    child: str
+
+
+class Collected(Wire):
+    returned: Returned
+    actions: list[Action] = Field(default_factory=list)
+    untrusted: list[str] = Field(default_factory=list)
+    result: CallResult
 
 
 class Reconciled(Wire):

@@ -6,9 +6,8 @@ from typing import Generic, TypeVar
 from pydantic import Field
 
 from stepwell.schemas.base import Wire
-from stepwell.schemas.result import RunStatus
+from stepwell.schemas.result import Interruption, RunStatus
 from stepwell.schemas.reviews import PendingReview
-from stepwell.schemas.trace import Interruption
 
 Item = TypeVar("Item", bound=Wire)
 

@@ -45,6 +45,8 @@ class Budget(Inbound):
     tokens: Count | None = None
     seconds: Seconds | None = None
     """Working time. Waiting for a person does not count."""
+    cost: Annotated[float, Field(gt=0)] | None = None
+    """In US dollars, for model calls."""
 
 
 class Request(Inbound):

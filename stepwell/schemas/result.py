@@ -12,12 +12,16 @@ from stepwell.schemas.state import State
 Ending = Literal["completed", "blocked", "exhausted", "cancelled"]
 RunStatus = Literal["running", "waiting", Ending]
 
+Interruption = Literal["failed", "terminated", "timed_out"]
+"""The ways for a workflow to close without a result."""
+
 StopReason = Literal[
     "answered",
     "cancelled",
     "steps",
     "tokens",
     "time",
+    "cost",
     "no_permission",
     "no_data",
     "gave_up",
@@ -39,12 +43,26 @@ class Spend(Wire):
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int | None = None
+    """Of the input tokens, those that the provider's cache served."""
+    reasoning_tokens: int | None = None
+    """Of the output tokens, those spent on reasoning."""
+    cost: float | None = None
+    """In US dollars. A call to a model with no known price adds nothing."""
     estimated: bool | None = None
     """The provider gave no counts, at least once."""
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    def add(self, more: "Spend") -> None:
+        self.input_tokens += more.input_tokens
+        self.output_tokens += more.output_tokens
+        self.estimated = self.estimated or more.estimated
+        for name in ("cached_tokens", "reasoning_tokens", "cost"):
+            if (amount := getattr(more, name)) is not None:
+                setattr(self, name, round((getattr(self, name) or 0) + amount, 9))
 
 
 class Usage(Spend):
@@ -97,6 +115,8 @@ class Result(Wire):
     actions_omitted: int = 0
     """How many of the earliest actions only the trace holds, for lack of room."""
     unsettled: list[Unsettled] = Field(default_factory=list)
+    untrusted: list[str] = Field(default_factory=list)
+    """The tools through which the run saw untrusted text."""
     limits: list[str] = Field(default_factory=list)
     """What the answer does not rest on: calls that failed, information still missing."""
     unread_messages: list[UnreadMessage] = Field(default_factory=list)

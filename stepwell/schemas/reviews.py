@@ -117,3 +117,5 @@ class Receipt(Wire):
     reason: str
     queued: bool = False
     """No worker answered. Temporal holds the decision, and it will be judged when one is back."""
+    run_id: str | None = None
+    """Set if the review is a sub-agent's: the run to send the decision to."""

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.calls import Action, Call, Evidence, Observation, Unsettled
-from stepwell.schemas.events import Edited, Entry, Stopping, Withheld, WriteDoubted
+from stepwell.schemas.events import Delegated, Edited, Entry, Stopping, Withheld, WriteDoubted
 from stepwell.schemas.request import Budget, User
 from stepwell.schemas.result import Result, Usage
 from stepwell.schemas.reviews import Approval, Hold, PendingReview, Receipt
@@ -120,6 +120,8 @@ class Run(Wire):
     call_count: int = 0
     """Calls are numbered through the whole conversation."""
     calls: list[OpenCall] = Field(default_factory=list)
+    warned: bool = False
+    """The model has been told that its budget is nearly gone."""
     draft: Draft | None = None
     progress: Progress = Field(default_factory=Progress)
     evidence: list[Evidence] = Field(default_factory=list)
@@ -138,8 +140,17 @@ class Run(Wire):
     turned_away: dict[str, str] = Field(default_factory=dict)
     """Why, for each message that was refused or blocked."""
 
+    parent: str | None = None
+    depth: int = 0
+    child: Delegated | None = None
+    child_reviews: list[PendingReview] = Field(default_factory=list)
+
     stopping: Stopping | None = None
     result: Result | None = None
+
+    @property
+    def pending_reviews(self) -> list[PendingReview]:
+        return self.reviews + self.child_reviews
 
     def open_call(self, call_id: str | None) -> OpenCall | None:
         return next((each for each in self.calls if each.call.id == call_id), None)

@@ -32,6 +32,8 @@ class ToolSpec(Wire):
     idempotent: bool = False
     repeatable: bool = False
     settles: list[str] = Field(default_factory=list)
+    agent: str | None = None
+    """The sub-agent that a call to this tool starts."""
     archive: bool = False
     """Offered only once some observation is out of the model's sight."""
 
@@ -45,6 +47,7 @@ class ModelSpec(Wire):
     context_tokens: int
     timeout: float
     attempts: int
+    priced: bool = False
 
 
 class Tuning(Wire):
@@ -62,6 +65,8 @@ class AgentSpec(Wire):
     tools: list[ToolSpec]
     models: list[ModelSpec]
     """The model, then its fallbacks."""
+    side_model: ModelSpec | None = None
+    """Tried first for intake, summaries and reflection."""
     budget: Budget
     intake: bool = True
     plan: bool = False
@@ -71,6 +76,7 @@ class AgentSpec(Wire):
     answer_attempts: int = 3
     notifiers: int = 0
     tuning: Tuning = Field(default_factory=Tuning)
+    stream: bool = False
     prompt_version: int = PROMPT_VERSION
 
     def tool(self, name: str) -> ToolSpec | None:

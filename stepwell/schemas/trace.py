@@ -6,12 +6,9 @@ from pydantic import Field
 
 from stepwell.schemas.base import Wire
 from stepwell.schemas.events import CommittedLate, Event
-from stepwell.schemas.result import Result, RunStatus, Usage
+from stepwell.schemas.result import Interruption, Result, RunStatus, Usage
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.state import State
-
-Interruption = Literal["failed", "terminated", "timed_out"]
-"""The ways for a workflow to close without a result."""
 
 
 class Trace(Wire):
@@ -19,6 +16,8 @@ class Trace(Wire):
     run_id: str
     agent: str | None = None
     user_id: str | None = None
+    parent: str | None = None
+    """The run that started this one as a sub-agent. Its children are in `delegated` events."""
     status: RunStatus | Interruption
     error: str | None = None
     """Why the workflow failed or was terminated."""

@@ -12,9 +12,8 @@ from typing import Any, get_args
 from stepwell.loop.reviews import approval_of
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clean, clip
-from stepwell.schemas.result import Spend
+from stepwell.schemas.result import Interruption, Spend
 from stepwell.schemas.reviews import Closure, PendingReview
-from stepwell.schemas.trace import Interruption
 from stepwell.store.audit import label, people
 
 ANY_ROLE = ""
@@ -78,10 +77,12 @@ class Projection:
     def apply(self, event: ev.Event) -> None:
         run = self.run
         run.next_seq, run.updated_at = event.seq + 1, event.at
+        if isinstance(event, ev.DecisionJudged) and not event.applied:
+            return
         if handler := _HANDLERS.get(type(event)):
             handler(self, event)
             if run.ended_at is None:
-                run.status = "waiting" if run.open_reviews else "running"
+                run.status = "waiting" if run.open_reviews or _child_waits(event) else "running"
 
     def interrupt(self, how: Interruption, error: str | None, at: datetime) -> None:
         """The workflow closed without a result. A run that had already ended keeps its ending."""
@@ -110,6 +111,11 @@ def roles_of(review: PendingReview) -> set[str]:
     return set(map(clean, roles))
 
 
+def _child_waits(event: ev.Event) -> bool:
+    """A run that waits on its sub-agent has nothing else to record but refusals."""
+    return isinstance(event, ev.ChildWaiting) and bool(event.reviews)
+
+
 def _started(into: Projection, event: ev.Started) -> None:
     run = into.run
     run.origin, run.started_at = clean(event.origin), event.at
@@ -123,12 +129,12 @@ def _inherited(into: Projection, event: ev.Inherited) -> None:
             into.blobs.add(entry.observation.blob.digest)
 
 
-def _spent(run: RunRow, spend: Spend) -> None:
-    run.model_calls += 1
+def _spent(run: RunRow, spend: Spend, calls: int = 1) -> None:
+    run.model_calls += calls
     run.input_tokens += spend.input_tokens
     run.output_tokens += spend.output_tokens
-    if (cost := getattr(spend, "cost", None)) is not None:
-        run.cost = (run.cost or 0) + cost
+    if spend.cost is not None:
+        run.cost = round((run.cost or 0) + spend.cost, 9)
 
 
 def _decided(into: Projection, event: ev.Decided) -> None:
@@ -147,6 +153,12 @@ def _observed(into: Projection, event: ev.Observed | ev.Withheld) -> None:
         into.run.tool_calls += 1
     if event.observation.blob:
         into.blobs.add(event.observation.blob.digest)
+
+
+def _returned(into: Projection, event: ev.Returned) -> None:
+    _spent(into.run, event.usage, event.usage.model_calls)
+    into.run.steps += event.usage.steps
+    into.run.tool_calls += event.usage.tool_calls
 
 
 def _acted(into: Projection, event: ev.Acted) -> None:
@@ -189,7 +201,7 @@ def _ended(into: Projection, event: ev.Ended) -> None:
     run.status, run.stop_reason, run.ended_at = result.status, result.stop.reason, event.at
     run.steps, run.model_calls, run.tool_calls = usage.steps, usage.model_calls, usage.tool_calls
     run.input_tokens, run.output_tokens = usage.input_tokens, usage.output_tokens
-    run.cost = getattr(usage, "cost", None)
+    run.cost = usage.cost
     run.actions = len(result.actions) + result.actions_omitted
 
 
@@ -201,6 +213,8 @@ _HANDLERS: dict[type[ev.Event], Callable[[Projection, Any], None]] = {
     ev.Observed: _observed,
     ev.Withheld: _observed,
     ev.Acted: _acted,
+    ev.ChildWaiting: lambda into, event: None,
+    ev.Returned: _returned,
     ev.ReviewOpened: _opened,
     ev.DecisionJudged: _judged,
     ev.ReviewEscalated: _escalated,

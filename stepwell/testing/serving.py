@@ -12,20 +12,24 @@ from typing import Any
 from temporalio import client as temporal_client
 
 from stepwell.agents.agent import Agent
+from stepwell.agents.model import Model
 from stepwell.client import Client, connect
 from stepwell.testing.scripted import Script, ScriptedModel
 from stepwell.worker import Worker
 from stepwell.worker.local_server import LocalServer
+from stepwell.worker.serving import with_sub_agents
 
 
 def pointed_at(agent: Agent, url: str) -> Agent:
     """A copy of the agent whose models are all at this URL, and need no key."""
     changed = copy.copy(agent)
-    changed.models = [
-        replace(model, name=model.name or "scripted", base_url=url, api_key_env=None)
-        for model in agent.models
-    ]
+    changed.models = [_at(model, url) for model in agent.models]
+    changed.side_model = agent.side_model and _at(agent.side_model, url)
     return changed
+
+
+def _at(model: Model, url: str) -> Model:
+    return replace(model, name=model.name or "scripted", base_url=url, api_key_env=None)
 
 
 @asynccontextmanager
@@ -50,7 +54,7 @@ async def serve(
         if model is not None:
             scripted = model if isinstance(model, ScriptedModel) else ScriptedModel(model)
             url = stack.enter_context(scripted).url
-            agents = tuple(pointed_at(agent, url) for agent in agents)
+            agents = tuple(pointed_at(agent, url) for agent in with_sub_agents(agents))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwell-"))
         client = await connect(
             await temporal_client.Client.connect(server.address),

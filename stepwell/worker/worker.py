@@ -1,10 +1,9 @@
 """Assembles a worker: the agents, their models and dependencies, the store and Temporal's worker."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self
@@ -12,20 +11,18 @@ from typing import Any, Self
 from temporalio import client as temporal_client
 from temporalio import worker as temporal_worker
 
-from stepwell.activities import specs
 from stepwell.activities.contexts import Contexts
 from stepwell.activities.dispatch import Activities
 from stepwell.activities.late import LateCommits
-from stepwell.activities.models.endpoint import Endpoints
-from stepwell.activities.runtime import Runtime, Served
+from stepwell.activities.runtime import Runtime
 from stepwell.agents.agent import Agent
 from stepwell.agents.verdicts import Duration
-from stepwell.agents.webhook import Webhook
 from stepwell.client import Client, sync
 from stepwell.schemas import limits
 from stepwell.schemas.base import to_seconds
 from stepwell.schemas.spec import Tuning
 from stepwell.store import Store, StoreUnavailable, Writer
+from stepwell.worker import serving
 from stepwell.workflows import WORKFLOWS, sandbox
 
 log = logging.getLogger("stepwell")
@@ -90,7 +87,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            agents = await self._serve_agents(stack)
+            agents = await serving.prepared(self._agents, self._deps, self._tuning, stack)
             store = await stack.enter_async_context(Store(self._database_url))
             try:
                 await store.prepare()
@@ -111,22 +108,6 @@ class Worker:
     async def __aexit__(self, *error: Any) -> bool | None:
         return await self._stack.__aexit__(*error)
 
-    async def _serve_agents(self, stack: AsyncExitStack) -> dict[str, Served]:
-        endpoints = Endpoints()
-        stack.push_async_callback(endpoints.close)
-        served, opened = {}, dict[int, Any]()
-        for agent in self._agents:
-            own = [endpoints.open(model, agent.name) for model in agent.models]
-            spec = specs.spec_of(agent, [endpoint.spec for endpoint in own], self._tuning)
-            for notifier in agent.notifiers:
-                if isinstance(notifier, Webhook):
-                    notifier.secret()
-            source = agent.deps if self._deps is None else self._deps
-            if id(source) not in opened:
-                opened[id(source)] = await _open(source, stack)
-            served[agent.name] = Served(agent, spec, specs.tools_of(agent), own, opened[id(source)])
-        return served
-
     def _temporal_worker(self, runtime: Runtime) -> temporal_worker.Worker:
         return temporal_worker.Worker(
             self._temporal,
@@ -140,18 +121,6 @@ class Worker:
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             max_heartbeat_throttle_interval=timedelta(seconds=self._tuning.heartbeat_timeout / 4),
         )
-
-
-async def _open(source: Any, stack: AsyncExitStack) -> Any:
-    """A function is a factory. Anything else is the value itself."""
-    if not (inspect.isroutine(source) or isinstance(source, partial)):
-        return source
-    made = source()
-    if isinstance(made, AbstractAsyncContextManager):
-        return await stack.enter_async_context(made)
-    if isinstance(made, AbstractContextManager):
-        return stack.enter_context(made)
-    return await made if inspect.isawaitable(made) else made
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

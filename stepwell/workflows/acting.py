@@ -20,7 +20,7 @@ AROUND_A_TOOL = 120
 AROUND_AN_INLINE_TOOL = 3
 
 
-def _job(work: Work, call: Call, open_call: OpenCall | None = None) -> jobs.CallJob:
+def job_for(work: Work, call: Call, open_call: OpenCall | None = None) -> jobs.CallJob:
     run = work.run
     tool = run.spec.tool(call.tool)
     return jobs.CallJob(
@@ -66,18 +66,22 @@ async def _read(work: Work, call: OpenCall, *, alone: bool) -> jobs.CallResult:
     if tool.inline and alone:
         with suppress(Failed):
             short = replace(terms, timeout=tool.timeout + AROUND_AN_INLINE_TOOL)
-            return await work.do_inline(name, _job(work, call.call, call), jobs.CallResult, short)
+            return await work.do_inline(
+                name, job_for(work, call.call, call), jobs.CallResult, short
+            )
     try:
-        return await work.do(name, _job(work, call.call, call), jobs.CallResult, terms)
+        return await work.do(name, job_for(work, call.call, call), jobs.CallResult, terms)
     except Failed as error:
         return jobs.CallResult(outcome="again", reason=error.message)
 
 
-async def ruling_on(work: Work, call: Call, arguments: Json) -> jobs.Ruling:
+async def ruling_on(
+    work: Work, call: Call, arguments: Json, cleared: OpenCall | None = None
+) -> jobs.Ruling:
     asked = call.model_copy(update={"arguments": arguments})
     terms = Terms(context="tool", summary=as_code(f"Gate {replies.describe(asked)}"))
     try:
-        return await work.do(jobs.GATE, _job(work, asked), jobs.Ruling, terms)
+        return await work.do(jobs.GATE, job_for(work, asked, cleared), jobs.Ruling, terms)
     except Failed as error:
         return jobs.Ruling(verdict="deny", reason=f"The gate could not judge it. {error.message}")
 
@@ -85,6 +89,17 @@ async def ruling_on(work: Work, call: Call, arguments: Json) -> jobs.Ruling:
 async def gate(work: Work, call: OpenCall) -> None:
     ruling = await ruling_on(work, call.call, call.call.arguments)
     work.record(writes.gated(work.run, call, ruling))
+
+
+async def still_allowed(work: Work, call: OpenCall) -> bool:
+    """The gate's second look at a call that has no activity of its own. It settles a refusal."""
+    ruling = await ruling_on(work, call.call, call.call.arguments, call)
+    if ruling.verdict == "allow":
+        ruling.arguments = ruling.fingerprint = None
+    work.record(calls.verdict(call, ruling))
+    if ruling.verdict != "allow":
+        work.record(calls.not_allowed(work.run, call, ruling))
+    return ruling.verdict == "allow" and not cancelled()
 
 
 def repeat(work: Work, call: OpenCall) -> None:
@@ -96,7 +111,7 @@ async def write(work: Work, call: OpenCall, was_reset: bool) -> None:
     run = work.run
     started = writes.started(run, call)
     work.record(started)
-    job = _job(work, call.call, call)
+    job = job_for(work, call.call, call)
     # Only the activity may compare this with the current run id, which differs on replay.
     original = None if was_reset else workflow.info().original_execution_run_id
     job.attempt = jobs.Attempt(
@@ -122,9 +137,9 @@ async def write(work: Work, call: OpenCall, was_reset: bool) -> None:
 async def reconcile(work: Work, call: OpenCall, unsettled: Unsettled) -> None:
     run, own = work.run, unsettled.key == call.key
     if own:
-        job = _job(work, call.call, call)
+        job = job_for(work, call.call, call)
     else:
-        job = _job(
+        job = job_for(
             work, Call(id=unsettled.call, tool=unsettled.tool, arguments=unsettled.arguments)
         )
         job.clearance = Clearance(arguments=unsettled.arguments, fingerprint=unsettled.fingerprint)

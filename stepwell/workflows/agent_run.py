@@ -12,7 +12,7 @@ from stepwell.schemas import jobs
 from stepwell.schemas.payloads import pack, publish, unpack
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Result, Status
-from stepwell.workflows import acting, beginning, thinking
+from stepwell.workflows import acting, beginning, delegating, thinking
 from stepwell.workflows.desk import Desk
 from stepwell.workflows.display import Display
 from stepwell.workflows.handover import Relay
@@ -35,6 +35,7 @@ class AgentRun:
         self.display = Display(self.journal)
         self.desk = Desk(self.work, self.mail, self.display)
         self.notices = Notices(self.journal)
+        self.reports = delegating.Reports(self.journal)
         self.relay = Relay(self.work, self.mail, self.desk, self.quiet)
 
     @workflow.run
@@ -52,8 +53,9 @@ class AgentRun:
     async def live(self, args: Sequence[RawValue]) -> Result:
         if not await self.relay.take_over(args):
             await beginning.begin(self.work, args)
+            self.relay.begin()
         # A fault in a helper must fail the workflow task, where it shows, and not pass unseen.
-        tasks = [self.drive(), self.desk.serve(), self.notices.send()]
+        tasks = [self.drive(), self.desk.serve(), self.notices.send(), self.reports.send()]
         done, _ = await workflow.wait(
             map(asyncio.create_task, tasks), return_when="FIRST_COMPLETED"
         )
@@ -92,6 +94,8 @@ class AgentRun:
                     acting.repeat(work, call)
                 case moves.Write(call):
                     await acting.write(work, call, self.relay.was_reset)
+                case moves.Delegate(call):
+                    await delegating.delegate(work, call, self.relay.ever_reset())
                 case moves.Reconcile(call, write):
                     await acting.reconcile(work, call, write)
                 case moves.Check():
@@ -124,7 +128,8 @@ class AgentRun:
         return self.mail.with_unread_text(result)
 
     def quiet(self) -> bool:
-        return self.desk.idle and self.notices.idle and workflow.all_handlers_finished()
+        helpers = self.desk.idle and self.notices.idle and self.reports.idle
+        return helpers and workflow.all_handlers_finished()
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, args: Sequence[RawValue]) -> None:

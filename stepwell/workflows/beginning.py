@@ -6,17 +6,21 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from stepwell.loop import hearing, stopping
+from stepwell.loop import budgets, hearing
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import explain
-from stepwell.schemas.payloads import receive
+from stepwell.schemas.payloads import receive, unpack
 from stepwell.schemas.request import Request
+from stepwell.schemas.state import Change
 from stepwell.workflows.work import Failed, Terms, Work, as_code
 
 
 async def begin(work: Work, args: Sequence[RawValue]) -> None:
+    info, parent = workflow.info(), None
     try:
+        if info.parent and len(args) == 2:
+            parent, args = unpack(ev.Parentage, args[1]), args[:1]
         request = Request.model_validate(receive(args, limits.PAYLOAD_BYTES))
         inherited = await _inherit(work, request)
         job = jobs.StartJob(agent=request.agent, request=request)
@@ -26,17 +30,19 @@ async def begin(work: Work, args: Sequence[RawValue]) -> None:
         raise _refusal(f"The request is malformed: {explain(error)}") from None
     except Failed as error:
         raise _refusal(error.message) from None
-    info = workflow.info()
     work.journal.begin(
         ev.Started(
             run_id=info.workflow_id,
-            origin=f"{info.namespace}/{info.first_execution_run_id}",
+            origin=f"{info.namespace}/{parent.key if parent else info.first_execution_run_id}",
+            parent=parent,
             user=request.user,
             after=request.after,
             spec=start.spec,
-            budget=stopping.lowered(start.spec.budget, request.budget),
+            budget=budgets.lowered(start.spec.budget, request.budget),
         )
     )
+    if parent and parent.untrusted:
+        work.record(ev.StateChanged(change=Change(untrusted=parent.untrusted)))
     if inherited:
         work.record(inherited)
     work.record(hearing.heard(work.run, request.input, start.screened))

@@ -111,8 +111,18 @@ class Desk:
             return self._mail.accept(letter)
         if isinstance(letter, LateCommit):
             return self._take_late(letter)
-        if earlier := decisions.earlier_receipt(self._work.run, letter):
-            return earlier
+        if isinstance(letter, ev.ChildWaiting):
+            if (child := self._work.run.child) and child.run_id == letter.run_id:
+                self._work.record(letter)
+            return Receipt(applied=True, reason="noted")
+        receipt = decisions.earlier_receipt(self._work.run, letter) or await self._weigh(
+            ticket, letter
+        )
+        return receipt.model_copy(
+            update={"run_id": decisions.child_with(self._work.run, letter.review_id)}
+        )
+
+    async def _weigh(self, ticket: Ticket, letter: Decision) -> Receipt:
         sent = await self._sent(ticket, letter)
         self._work.record(decisions.fall_due(self._work.run, sent, only=letter.review_id))
         return await self._decide(letter)
@@ -168,7 +178,7 @@ class Desk:
         return None
 
 
-def _read(ticket: Ticket, body: Json) -> Message | Decision | LateCommit:
+def _read(ticket: Ticket, body: Json) -> Message | Decision | LateCommit | ev.ChildWaiting:
     if ticket.name == "message":
         return Message.model_validate(body)
     if ticket.is_update:
@@ -177,6 +187,8 @@ def _read(ticket: Ticket, body: Json) -> Message | Decision | LateCommit:
         return Decision.model_validate(body)
     if ticket.name == jobs.LATE_SIGNAL:
         return LateCommit.model_validate(body)
+    if ticket.name == jobs.CHILD_SIGNAL:
+        return ev.ChildWaiting.model_validate(body)
     if ticket.name not in DECISIONS:
         raise ValueError(f"the signals are {', '.join(DECISIONS)} and message")
     if body.setdefault("decision", ticket.name) != ticket.name:

@@ -30,7 +30,7 @@ class Display:
             if run.result:
                 memo["stop_reason"] = run.result.stop.reason
             workflow.upsert_memo(memo)
-        if status != self._status or run.reviews:
+        if status != self._status or status == "waiting":
             workflow.set_current_details(details(run))
         self._status = status
 
@@ -40,11 +40,11 @@ def details(run: Run) -> str:
     if run.result:
         stop = run.result.stop.model_dump(exclude_none=True, exclude={"done"})
         return f"**{run.result.status.capitalize()}**\n\n{_fields(stop)}"
-    if not run.reviews:
+    if not run.pending_reviews:
         return "**Running**"
-    parts = [_review(review) for review in run.reviews[:REVIEWS_SHOWN]]
-    if len(run.reviews) > REVIEWS_SHOWN:
-        parts.append(f"The `status` query has all {len(run.reviews)} reviews.")
+    parts = [_review(review) for review in run.pending_reviews[:REVIEWS_SHOWN]]
+    if len(run.pending_reviews) > REVIEWS_SHOWN:
+        parts.append(f"The `status` query has all {len(run.pending_reviews)} reviews.")
     return "\n\n".join(parts)
 
 

@@ -77,7 +77,6 @@ class Relay:
             terms = Terms(timeout=300, attempts=3, summary="Put the run in the store")
             parked = await work.do(jobs.PARK, jobs.Job(agent=run.spec.name), Blob, terms)
             await self._settle()
-        info = workflow.info()
         return Handover(
             run=run,
             parked=parked,
@@ -85,10 +84,20 @@ class Relay:
             outbox=journal.outbox,
             inbox=self._mail.unread,
             late=self._desk.late,
-            # This differs on replay after a reset, which is safe only because it ends up in a
-            # payload that is never replayed, and decides nothing here.
-            was_reset=self.was_reset or info.run_id != info.original_execution_run_id,
+            was_reset=self.ever_reset(),
         )
+
+    def begin(self) -> None:
+        """A sub-agent of a run that was reset may be repeating what an earlier one did."""
+        started = self._work.run.context[0]
+        self.was_reset = isinstance(started, ev.Started) and bool(
+            started.parent and started.parent.was_reset
+        )
+
+    def ever_reset(self) -> bool:
+        """This differs on replay after a reset, so it may go in a payload, and decide nothing."""
+        info = workflow.info()
+        return self.was_reset or info.run_id != info.original_execution_run_id
 
     async def _settle(self) -> None:
         while not self._quiet() or self._work.journal.backlog > limits.PAGE_BYTES:

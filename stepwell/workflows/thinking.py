@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any, cast
 
-from stepwell.loop import answers, compaction, hearing, replies, stopping
+from stepwell.loop import answers, budgets, compaction, hearing, replies, stopping
 from stepwell.loop.side_prompts import Reflection
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
@@ -100,7 +100,10 @@ async def _ask(work: Work, purpose: ev.Purpose, summary: str, **fields: Any) -> 
     """Try the model, then its fallbacks. None if the run was cancelled or ran out of time."""
     run = work.run
     optional = purpose in ("intake", "summary")
-    for position, model in enumerate(run.spec.models):
+    models = list(enumerate(run.spec.models))
+    if run.spec.side_model and purpose != "step":
+        models.insert(0, (jobs.SIDE_MODEL, run.spec.side_model))
+    for position, model in models:
         job = jobs.ModelJob(agent=run.spec.name, purpose=purpose, model=position, **fields)
         terms = Terms(
             timeout=model.timeout + LOADING_SECONDS,
@@ -109,15 +112,16 @@ async def _ask(work: Work, purpose: ev.Purpose, summary: str, **fields: Any) -> 
             summary=summary,
         )
         try:
-            left = stopping.seconds_left(run)
+            left = budgets.seconds_left(run)
             reply = await work.do_unless_stopped(jobs.MODEL, job, jobs.Reply, terms, left)
         except Interrupted:
             if not cancelled():
-                work.record(stopping.out_of_time(run))
+                work.record(budgets.used_up(run, "seconds"))
             return None
         except Failed as error:
             work.record(ev.Consulted(purpose=purpose, model=model.name, error=error.message))
-            if error.kind in ("overflow", "content_filter") or model is run.spec.models[-1]:
+            final = error.kind in ("overflow", "content_filter") and position != jobs.SIDE_MODEL
+            if final or model is run.spec.models[-1]:
                 raise
             continue
         if purpose != "step":

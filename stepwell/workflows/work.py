@@ -91,7 +91,7 @@ class Work:
                 timeout_summary="The run's time budget",
             )
         if not handle.done():
-            handle.add_done_callback(_ignore)
+            handle.add_done_callback(ignore)
             handle.cancel()
             raise Interrupted
         return await self._outcome(handle, answer)
@@ -114,7 +114,7 @@ class Work:
         await self.make_room()
         if self.journal.backlog:
             opens = any(isinstance(event, ev.ReviewOpened) for event in self.journal.outbox)
-            (await self._start_record(durable=opens)).add_done_callback(_ignore)
+            (await self._start_record(durable=opens)).add_done_callback(ignore)
 
     async def make_room(self) -> None:
         await self.drain(down_to=limits.PAGE_BYTES)
@@ -123,7 +123,7 @@ class Work:
         while self.journal.backlog > down_to:
             handle = await self._start_record(durable=False)
             await workflow.wait([handle])
-            _ignore(handle)  # The events are in history already, and the store repairs itself.
+            ignore(handle)  # The events are in history already, and the store repairs itself.
 
     async def _start_record(self, *, durable: bool) -> workflow.ActivityHandle[RawValue]:
         job = jobs.RecordJob(agent=self.run.spec.name, durable=durable)
@@ -187,6 +187,6 @@ class Work:
             raise Failed("lost", "It took too long.") from None
 
 
-def _ignore(handle: asyncio.Future[RawValue]) -> None:
+def ignore(handle: asyncio.Future[RawValue]) -> None:
     if not handle.cancelled():
         handle.exception()

@@ -15,7 +15,7 @@ from stepwell.schemas.request import Budget, User
 from stepwell.schemas.result import Result, Spend, StopReport
 from stepwell.schemas.reviews import Decision, PendingReview, Rule
 from stepwell.schemas.spec import AgentSpec
-from stepwell.schemas.trace import Interruption
+from stepwell.schemas.result import Interruption
 from stepwell.store import Store, appending, tables
 from stepwell.store.audit import encoded
 

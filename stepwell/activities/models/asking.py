@@ -22,6 +22,8 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     served = runtime.served(job)
     loaded = await runtime.contexts.load(job)
     endpoint = served.endpoints[min(job.model, len(served.endpoints) - 1)]
+    if job.model == jobs.SIDE_MODEL:
+        endpoint = served.side_endpoint or served.endpoints[0]
     request = _prompt(job, loaded, endpoint)
     began = time.monotonic()
     try:

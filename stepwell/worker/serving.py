@@ -1,0 +1,61 @@
+"""Makes agents ready to serve: their models, tools, dependencies and specifications."""
+
+import inspect
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from functools import partial
+from typing import Any
+
+from stepwell.activities import specs
+from stepwell.activities.models.endpoint import Endpoints
+from stepwell.activities.runtime import Served
+from stepwell.agents.agent import Agent
+from stepwell.agents.webhook import Webhook
+from stepwell.schemas.spec import Tuning
+
+
+async def prepared(
+    agents: Sequence[Agent], deps: Any, tuning: Tuning, stack: AsyncExitStack
+) -> dict[str, Served]:
+    """The agents and their sub-agents. What is opened for them closes with the stack."""
+    endpoints = Endpoints()
+    stack.push_async_callback(endpoints.close)
+    served, opened = {}, dict[int, Any]()
+    for agent in with_sub_agents(agents):
+        own = [endpoints.open(model, agent.name) for model in agent.models]
+        side = endpoints.open(agent.side_model, agent.name) if agent.side_model else None
+        spec = specs.spec_of(agent, [each.spec for each in own], side.spec if side else None, tuning)
+        for notifier in agent.notifiers:
+            if isinstance(notifier, Webhook):
+                notifier.secret()
+        source = agent.deps if deps is None else deps
+        if id(source) not in opened:
+            opened[id(source)] = await _open(source, stack)
+        served[agent.name] = Served(agent, spec, specs.tools_of(agent), own, side, opened[id(source)])
+    specs.check_sub_agents({name: each.spec for name, each in served.items()})
+    return served
+
+
+def with_sub_agents(agents: Sequence[Agent]) -> list[Agent]:
+    """An agent that is listed takes the place of a sub-agent with its name."""
+    found = list(agents)
+    for agent in found:
+        for tool in agent.tools.values():
+            other = next((each for each in found if tool.agent and each.name == tool.agent.name), None)
+            if tool.agent and other is None:
+                found.append(tool.agent)
+            elif other and other is not tool.agent and other not in agents:
+                raise ValueError(f"Two different sub-agents are named {other.name}.")
+    return found
+
+
+async def _open(source: Any, stack: AsyncExitStack) -> Any:
+    """A function is a factory. Anything else is the value itself."""
+    if not (inspect.isroutine(source) or isinstance(source, partial)):
+        return source
+    made = source()
+    if isinstance(made, AbstractAsyncContextManager):
+        return await stack.enter_async_context(made)
+    if isinstance(made, AbstractContextManager):
+        return stack.enter_context(made)
+    return await made if inspect.isawaitable(made) else made
