@@ -1,5 +1,6 @@
 """An agent: instructions, tools, a model and the rules that they run under."""
 
+import copy
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from stepwell.agents.guardrails import Guardrail, Requires
 from stepwell.agents.hooks import Hook
 from stepwell.agents.model import Model
-from stepwell.agents.tools import Function, Tool, listed
+from stepwell.agents.tools import Function, Tool, ToolSource, listed
 from stepwell.masking import DEFAULT_KINDS, Kind, Masker
 from stepwell.schemas.request import Budget, Words
 
@@ -26,7 +27,7 @@ class Agent:
     Args:
         name: What a request calls it by.
         instructions: The system prompt.
-        tools: Made with `@tool`.
+        tools: Made with `@tool`, or an `MCPServer` for all of its own.
         model: A `Model` or its name. If not given, `STEPWELL_MODEL` on the worker.
         fallbacks: Tried in order when the model cannot be reached.
         side_model: A cheaper model, tried first for intake, summaries and reflection.
@@ -58,7 +59,7 @@ class Agent:
         *,
         name: str,
         instructions: str,
-        tools: Sequence[Tool[..., Any]] = (),
+        tools: Sequence[Tool[..., Any] | ToolSource] = (),
         model: Model | str | None = None,
         fallbacks: Sequence[Model | str] = (),
         side_model: Model | str | None = None,
@@ -88,7 +89,8 @@ class Agent:
         self.intake, self.plan, self.reflect, self.ask_user = intake, plan, reflect, ask_user
         self.grounded, self.answer_attempts = grounded, answer_attempts
         self.hold_writes, self.memory = hold_writes, memory
-        self.tools = self._tools(tools)
+        self.sources = [each for each in listed(tools, "tools") if isinstance(each, ToolSource)]
+        self.tools = self._tools([each for each in tools if not isinstance(each, ToolSource)])
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
         self.side_model = Model(side_model) if isinstance(side_model, str) else side_model
@@ -135,6 +137,13 @@ class Agent:
         made.agent = self
         return made
 
+    def _joined_by(self, found: Sequence[Tool[..., Any]]) -> "Agent":
+        """A copy that has the tools of its sources too."""
+        whole = copy.copy(self)
+        whole.sources, whole.tools = [], self._tools([*self.tools.values(), *found])
+        whole._require(self.required)
+        return whole
+
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         found: dict[str, Tool[..., Any]] = {}
         reserved = RESERVED + (MEMORY_TOOLS if self.memory else ())
@@ -146,9 +155,13 @@ class Agent:
             found[each.name] = each
         return found
 
-    def _checks(self, checks: Sequence[Requires | Function]) -> tuple[list[str], list[Hook]]:
-        required = [name for each in checks if isinstance(each, Requires) for name in each.tools]
+    def _require(self, required: list[str]) -> None:
         if unknown := [name for name in required if name not in self.tools]:
             raise ValueError(f"Agent {self.name} requires {unknown[0]}, which is not its tool.")
+
+    def _checks(self, checks: Sequence[Requires | Function]) -> tuple[list[str], list[Hook]]:
+        required = [name for each in checks if isinstance(each, Requires) for name in each.tools]
+        if not self.sources:
+            self._require(required)
         functions = [each for each in checks if not isinstance(each, Requires)]
         return required, [Hook(each, ["answer", "output"], "A check") for each in functions]

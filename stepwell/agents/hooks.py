@@ -17,11 +17,14 @@ class Hook:
         self.name: str = getattr(function, "__name__", type(function).__name__)
         offered = ["ctx", *offered]
         self.wants: list[str] = []
+        self._required: dict[str, None] = {}
         for parameter in inspect.signature(function).parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
                 self.wants = offered
             elif parameter.name in offered and parameter.kind is not parameter.POSITIONAL_ONLY:
                 self.wants.append(parameter.name)
+                if parameter.default is parameter.empty:
+                    self._required[parameter.name] = None
             elif parameter.default is parameter.empty:
                 raise TypeError(
                     f"{role} ({self.name}) asks for {parameter.name!r}, "
@@ -29,7 +32,9 @@ class Hook:
                 )
 
     async def __call__(self, offered: dict[str, Any]) -> Any:
-        return await invoke(self.function, {name: offered[name] for name in self.wants})
+        """An optional argument that the call left out is the parameter's default, or else None."""
+        given = {name: offered[name] for name in self.wants if name in offered}
+        return await invoke(self.function, self._required | given)
 
 
 async def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

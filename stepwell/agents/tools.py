@@ -2,7 +2,9 @@
 
 import inspect
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args
 
 from stepwell.agents.hooks import Hook
@@ -48,6 +50,7 @@ class Tool(Generic[P, R]):
         inline: bool = False,
         timeout: Duration | None = None,
         attempts: int = 3,
+        signature: Signature | None = None,
     ) -> None:
         self.function = function
         self.name = function.__name__ if name is None else name
@@ -59,7 +62,7 @@ class Tool(Generic[P, R]):
         self.settles = listed(settles, f"settles of tool {self.name}")
         default = INLINE_TIMEOUT if inline else TIMEOUT
         self.timeout: float = default if timeout is None else to_seconds(timeout)
-        self.signature = Signature(function, self.name)
+        self.signature = signature or Signature(function, self.name)
         self.authorize = self._hook(authorize, "authorize")
         self.policy = self._hook(policy, "policy")
         self.reconcile = self._hook(reconcile, "reconcile")
@@ -111,6 +114,14 @@ class Tool(Generic[P, R]):
             ),
         }
         return next((problem for problem, found in problems.items() if found), None)
+
+
+class ToolSource(ABC):
+    """Stands in an agent's list for tools that are known only when a worker starts."""
+
+    @abstractmethod
+    def open(self) -> AbstractAsyncContextManager[list[Tool[..., Any]]]:
+        """The tools, which work while the block lasts. Raises ValueError if it cannot give them."""
 
 
 def listed(items: Sequence[R], what: str) -> list[R]:

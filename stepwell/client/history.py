@@ -1,6 +1,6 @@
 """Reads a run's events out of its Temporal histories, with no worker and no user code."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -40,47 +40,28 @@ class History:
 async def read(temporal: Client, run_id: str) -> History:
     """Walks back from the current execution, so that what a reset has undone is left out."""
     whole = await _execution(temporal, run_id, None)
+    await read_earlier(temporal, run_id, whole)
+    return whole
+
+
+async def read_earlier(temporal: Client, run_id: str, whole: History, down_to: int = -1) -> None:
+    """Add the executions that `whole` continues, until it has the event with this `seq`."""
     while whole.previous:
+        first = whole.events[0].seq if whole.events else float("inf")
+        if first <= down_to:
+            break
         try:
             earlier = await _execution(temporal, run_id, whole.previous)
         except RunNotFound:
             break
-        first = whole.events[0].seq if whole.events else float("inf")
         whole.events[:0] = [event for event in earlier.events if event.seq < first]
         whole.request, whole.started_at = earlier.request, earlier.started_at
         whole.previous = earlier.previous
-    return whole
-
-
-async def follow(temporal: Client, run_id: str, offset: int = 0) -> AsyncIterator[Event]:
-    """Every event from `seq` `offset` on, as they come, until the run's workflow closes."""
-    while True:
-        for event in (known := await read(temporal, run_id)).events:
-            if event.seq >= offset:
-                offset = event.seq + 1
-                yield event
-        if known.closed_at:
-            return
-        execution = None
-        while True:
-            history = History()
-            async for item in _fetch(temporal, run_id, execution, wait=True):
-                await absorb(history, item, temporal.data_converter)
-                for event in history.events:
-                    if event.seq == offset:
-                        offset += 1
-                        yield event
-                history.events.clear()
-            if not (execution := history.next):
-                break  # Closed, or reset. The next round tells which.
 
 
 async def _execution(temporal: Client, run_id: str, execution: str | None) -> History:
     history = History()
-    async for item in _fetch(temporal, run_id, execution, wait=False):
-        started = item.workflow_execution_started_event_attributes
-        if item.event_id == 1 and started.workflow_type.name != WORKFLOW:
-            raise RunNotFound(run_id)
+    async for item in fetch(temporal, run_id, execution, wait=False):
         await absorb(history, item, temporal.data_converter)
     return history
 
@@ -92,12 +73,15 @@ async def parse(items: Iterable[HistoryEvent], converter: DataConverter) -> Hist
     return history
 
 
-async def _fetch(
+async def fetch(
     temporal: Client, run_id: str, execution: str | None, *, wait: bool
-) -> AsyncIterator[HistoryEvent]:
+) -> AsyncGenerator[HistoryEvent, None]:
     handle = temporal.get_workflow_handle(run_id, run_id=execution)
     try:
         async for item in handle.fetch_history_events(wait_new_event=wait):
+            started = item.workflow_execution_started_event_attributes
+            if item.event_id == 1 and started.workflow_type.name != WORKFLOW:
+                raise RunNotFound(run_id)
             yield item
     except RPCError as error:
         if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):

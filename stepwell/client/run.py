@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -20,16 +20,19 @@ from temporalio.client import (
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from stepwell.client import history, traces
+from stepwell.client import history, tokens, traces
 from stepwell.client.errors import RunFailed, RunNotFound
+from stepwell.client.following import Follower
 from stepwell.loop import decisions, fold
+from stepwell.masking import Kind, Masker
 from stepwell.schemas import limits
-from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.base import Json, Wire, clean
 from stepwell.schemas.events import Event, for_readers
 from stepwell.schemas.payloads import checked, pack, unpack
 from stepwell.schemas.request import Message, User
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, Receipt
+from stepwell.schemas.tokens import Token
 from stepwell.schemas.trace import Trace
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 WORKER_SECONDS = 6
 """How long a worker has to show itself, before the client goes on without one."""
 
+SIGNAL_SECONDS = 0.5
 JUDGING_SECONDS = 60
 UPDATE_ATTEMPTS = 5
 QUEUED = Receipt(
@@ -103,9 +107,17 @@ class Run:
         return trace
 
     async def events(self, offset: int = 0) -> AsyncIterator[Event]:
-        """The run's events from `seq` `offset` on, as they happen, until it ends."""
-        async for event in history.follow(self._temporal, self.id, offset):
+        """The run's events from `seq` `offset` on, as they happen, until it ends.
+
+        If the run is reset meanwhile, `seq` goes back to the first event that differs.
+        """
+        async for event in Follower(self._temporal, self._store, self.id, offset).events():
             yield for_readers(event)
+
+    def tokens(self, after: str | None = None) -> AsyncGenerator[Token, None]:
+        """The model's text as it is written, until the run ends. `after` is a token's cursor."""
+        follower = Follower(self._temporal, self._store, self.id)
+        return tokens.follow(follower, self._store, self.id, after)
 
     async def approve(
         self,
@@ -158,8 +170,16 @@ class Run:
         fields = {"message": message, "happened": happened}
         return await self._decide("respond", review_id, reviewer, comment, decision_id, **fields)
 
-    async def message(self, text: str, *, id: str | None = None) -> Receipt:
-        """More words from the user. If the run ends first, its result lists them as unread."""
+    async def message(
+        self, text: str, *, id: str | None = None, mask: Sequence[Kind] = ()
+    ) -> Receipt:
+        """More words from the user. If the run ends first, its result lists them as unread.
+
+        Args:
+            mask: Kinds of sensitive data to mask here, before the text enters history.
+        """
+        if mask:
+            text = Masker(mask).text(clean(text))[0]
         message = checked(Message, {"text": text, "id": id or uuid.uuid4().hex})
         receipt = await self._deliver("message", "message", message)
         return receipt or Receipt(applied=False, reason="the run has ended")
@@ -181,16 +201,33 @@ class Run:
         fields |= {"decision": kind, "review_id": review_id, "reviewer": reviewer}
         fields |= {"comment": comment, "decision_id": decision_id or uuid.uuid4().hex}
         decision = checked(Decision, fields, limits.DECISION_BYTES)
-        if receipt := await self._deliver("decide", kind, decision):
+        if receipt := await self._submit(decision):
             if not receipt.run_id:
                 return receipt
             child = Run(self._temporal, receipt.run_id, self._store)
-            return await child._deliver("decide", kind, decision) or receipt
+            return await child._submit(decision) or receipt
         run = fold.rebuild((await self._record()).events)
         earlier = run and decisions.earlier_receipt(run, decision)
         story = run and run.closed_reviews.get(review_id)
         reason = "the run has ended" + (f"; this review {story}" if story else "")
         return earlier or Receipt(applied=False, reason=reason)
+
+    async def _submit(self, decision: Decision) -> Receipt | None:
+        """An update leaves no record until a worker takes it, and a review may be about to expire.
+
+        So a signal soon follows an update that has not been answered. The two count once.
+        """
+
+        async def signal_soon() -> None:
+            await asyncio.sleep(SIGNAL_SECONDS)
+            with suppress(RPCError):
+                await self._handle.signal(decision.decision, pack(decision))
+
+        signalling = asyncio.create_task(signal_soon())
+        try:
+            return await self._deliver("decide", decision.decision, decision)
+        finally:
+            signalling.cancel()
 
     async def _deliver(self, update: str, signal: str, body: Wire) -> Receipt | None:
         """None if the run has ended. An update that times out may still apply, hence the id."""

@@ -10,6 +10,7 @@ from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.events import EVENT, Event
 from stepwell.schemas.notes import Note
 from stepwell.schemas.reviews import PendingReview
+from stepwell.schemas.tokens import Batch
 
 
 class Codec:
@@ -32,6 +33,9 @@ class Codec:
 
     def note(self, body: str) -> Note:
         return Note.model_validate_json(body)
+
+    def batch(self, body: str) -> Batch:
+        return Batch.model_validate_json(body)
 
     def same_event(self, one: str, other: str) -> bool:
         """Two versions of Stepwell may spell one event differently."""

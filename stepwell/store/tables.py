@@ -191,6 +191,21 @@ review_roles = Table(
     Index("review_roles_role", "role", *_URGENCY),
 )
 
+# Streamed text, which lasts for minutes.
+
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("run_id"),
+    _key("execution"),
+    _key("step", Integer),
+    _key("attempt"),
+    _key("number", Integer),
+    _required("at", Moment),
+    _required("body"),
+    Index("tokens_at", "at"),
+)
+
 # Bookkeeping.
 
 tombstones = Table(

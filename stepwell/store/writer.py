@@ -16,6 +16,7 @@ from stepwell.store.audit import Encoded, encoded
 from stepwell.store.errors import StoreError, StoreMisconfigured, StoreUnavailable
 from stepwell.store.repairs import Repairs
 from stepwell.store.store import Store
+from stepwell.store.tokens import TokenWriter
 
 log = logging.getLogger("stepwell.store")
 
@@ -49,6 +50,7 @@ class Writer:
         queue_bytes: int = QUEUE_BYTES,
     ) -> None:
         self._db = store.database
+        self.tokens = TokenWriter(store.database)
         self._repairs = Repairs(store.database, repair)
         self._room = queue_bytes
         self._queue: deque[_Offer] = deque()
@@ -61,7 +63,13 @@ class Writer:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        self._tasks = [asyncio.create_task(self._run()), asyncio.create_task(self._repairs.run())]
+        jobs = [
+            self._run,
+            self._repairs.run,
+            self.tokens.commit_forever,
+            self.tokens.expire_forever,
+        ]
+        self._tasks = [asyncio.create_task(job()) for job in jobs]
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -10,6 +10,7 @@ from stepwell.activities import specs
 from stepwell.activities.models.endpoint import Endpoints
 from stepwell.activities.runtime import Served
 from stepwell.agents.agent import Agent
+from stepwell.agents.tools import Tool, ToolSource
 from stepwell.agents.webhook import Webhook
 from stepwell.schemas.spec import Tuning
 
@@ -21,17 +22,23 @@ async def prepared(
     endpoints = Endpoints()
     stack.push_async_callback(endpoints.close)
     served, opened = {}, dict[int, Any]()
-    for agent in with_sub_agents(agents):
+    discovered: dict[ToolSource, list[Tool[..., Any]]] = {}
+    for declared in with_sub_agents(agents):
+        agent = await _with_sources(declared, discovered, stack)
         own = [endpoints.open(model, agent.name) for model in agent.models]
         side = endpoints.open(agent.side_model, agent.name) if agent.side_model else None
-        spec = specs.spec_of(agent, [each.spec for each in own], side.spec if side else None, tuning)
+        spec = specs.spec_of(
+            agent, [each.spec for each in own], side.spec if side else None, tuning
+        )
         for notifier in agent.notifiers:
             if isinstance(notifier, Webhook):
                 notifier.secret()
         source = agent.deps if deps is None else deps
         if id(source) not in opened:
             opened[id(source)] = await _open(source, stack)
-        served[agent.name] = Served(agent, spec, specs.tools_of(agent), own, side, opened[id(source)])
+        served[agent.name] = Served(
+            agent, spec, specs.tools_of(agent), own, side, opened[id(source)]
+        )
     specs.check_sub_agents({name: each.spec for name, each in served.items()})
     return served
 
@@ -41,12 +48,24 @@ def with_sub_agents(agents: Sequence[Agent]) -> list[Agent]:
     found = list(agents)
     for agent in found:
         for tool in agent.tools.values():
-            other = next((each for each in found if tool.agent and each.name == tool.agent.name), None)
+            other = next(
+                (each for each in found if tool.agent and each.name == tool.agent.name), None
+            )
             if tool.agent and other is None:
                 found.append(tool.agent)
             elif other and other is not tool.agent and other not in agents:
                 raise ValueError(f"Two different sub-agents are named {other.name}.")
     return found
+
+
+async def _with_sources(
+    agent: Agent, discovered: dict[ToolSource, list[Tool[..., Any]]], stack: AsyncExitStack
+) -> Agent:
+    """Agents that list the same source share one connection to it."""
+    for source in agent.sources:
+        if source not in discovered:
+            discovered[source] = await stack.enter_async_context(source.open())
+    return agent._joined_by([tool for source in agent.sources for tool in discovered[source]])
 
 
 async def _open(source: Any, stack: AsyncExitStack) -> Any:

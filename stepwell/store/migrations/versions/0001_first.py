@@ -14,6 +14,7 @@ def upgrade() -> None:
     _blobs()
     _runs()
     _reviews()
+    _tokens()
     _bookkeeping()
 
 
@@ -167,6 +168,20 @@ def _reviews() -> None:
     op.create_index(
         "review_roles_role", "review_roles", ["role", "due_at", "opened_at", "run_id", "review_id"]
     )
+
+
+def _tokens() -> None:
+    op.create_table(
+        "tokens",
+        sa.Column("run_id", sa.Text, primary_key=True),
+        sa.Column("execution", sa.Text, primary_key=True),
+        sa.Column("step", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("attempt", sa.Text, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("at", MOMENT, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+    )
+    op.create_index("tokens_at", "tokens", ["at"])
 
 
 def _bookkeeping() -> None:

@@ -1,0 +1,5 @@
+"""An MCP server's tools as an agent's own. A worker that serves them needs `stepwell[mcp]`."""
+
+from stepwell.mcp.server import MCPServer
+
+__all__ = ["MCPServer"]
