@@ -13,8 +13,11 @@ from stepwell.workflows.work import Failed, Interrupted, Terms, Work, cancelled
 OPTIONAL_ATTEMPTS = 2
 """For intake and summaries, without which a run can go on."""
 
-LOADING_SECONDS = 60
-"""On top of a model's timeout, for a worker to fetch the context."""
+WAITING_SECONDS = 86_400
+"""On top of a model's timeout, for the wait under a worker's cap on calls to it.
+
+The worker keeps the timeout itself, and heartbeats show when a worker is lost.
+"""
 
 
 async def think(work: Work) -> None:
@@ -106,7 +109,7 @@ async def _ask(work: Work, purpose: ev.Purpose, summary: str, **fields: Any) -> 
     for position, model in models:
         job = jobs.ModelJob(agent=run.spec.name, purpose=purpose, model=position, **fields)
         terms = Terms(
-            timeout=model.timeout + LOADING_SECONDS,
+            timeout=model.timeout + WAITING_SECONDS,
             attempts=min(model.attempts, OPTIONAL_ATTEMPTS) if optional else model.attempts,
             context="model",
             summary=summary,

@@ -2,47 +2,58 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
+from typing import Any
 
-from stepwell.activities import checks, screening
+from stepwell.activities import checks, screening, streaming
 from stepwell.activities.contexts import Loaded
-from stepwell.activities.models import decoding
-from stepwell.activities.models.decoding import RawReply
+from stepwell.activities.models import decoding, spending
 from stepwell.activities.models.endpoint import Endpoint
 from stepwell.activities.models.faults import Fault
+from stepwell.activities.models.raw import RawReply, Write
 from stepwell.activities.runtime import Runtime, Served, failure, timing
-from stepwell.loop import context, prompt, side_prompts
+from stepwell.loop import prompt, side_prompts
 from stepwell.loop.prompt import Prompt
 from stepwell.schemas import jobs
 from stepwell.schemas.base import dumps
 
+LOADING_SECONDS = 60
+
+_PROSE = ("reasoning_content", "reasoning", "text", "summary")
+
 
 async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     served = runtime.served(job)
-    loaded = await runtime.contexts.load(job)
+    async with asyncio.timeout(LOADING_SECONDS):
+        loaded = await runtime.contexts.load(job)
     endpoint = served.endpoints[min(job.model, len(served.endpoints) - 1)]
     if job.model == jobs.SIDE_MODEL:
         endpoint = served.side_endpoint or served.endpoints[0]
-    request = _prompt(job, loaded, endpoint)
-    began = time.monotonic()
+    sink: AbstractAsyncContextManager[Write | None] = nullcontext()
+    if job.purpose == "step" and served.agent.stream:
+        sink = streaming.publishing(runtime, served, job, loaded)
     try:
-        raw = await _send(endpoint, request, job)
+        async with endpoint.slots.one, sink as write:
+            request = _prompt(job, loaded, endpoint)
+            began = time.monotonic()
+            raw = await _send(endpoint, request, job, write)
+            took = timing(time.monotonic() - began)
     except Fault as fault:
         retry = fault.kind == "transient"
         raise failure(
             served.safe(fault.message), fault.kind, retry=retry, pause=fault.pause
         ) from None
-    sent = 0 if raw.input_tokens and raw.output_tokens else _estimate(request)
-    reply = decoding.decoded(raw, prompt.spec_of(loaded.entries), endpoint.name, endpoint.id, sent)
-    reply.timing = timing(time.monotonic() - began)
+    spend = spending.spend_of(raw, request, endpoint.price)
+    bare = jobs.Reply(model=endpoint.name, endpoint=endpoint.id, spend=spend, timing=took)
+    reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
     reply.unchecked = (not reply.calls and not checks.has_checks(served)) or None
     await _mask(served, reply)
     if job.purpose != "step":
         reply.calls, reply.echo = [], None
     if request.schema:
         with suppress(ValueError):
-            reply.text = dumps(decoding.json_in(reply.text or ""))
+            reply.text = dumps(decoding.object_in(reply.text or ""))
     return reply
 
 
@@ -60,24 +71,15 @@ def _prompt(job: jobs.ModelJob, loaded: Loaded, endpoint: Endpoint) -> Prompt:
             return side_prompts.reflection(entries, state, job.answer or "", most * 3 // 4)
 
 
-async def _send(endpoint: Endpoint, request: Prompt, job: jobs.ModelJob) -> RawReply:
-    seconds = endpoint.spec.timeout
+async def _send(
+    endpoint: Endpoint, request: Prompt, job: jobs.ModelJob, write: Write | None
+) -> RawReply:
     try:
-        async with asyncio.timeout(seconds):
-            try:
-                return await endpoint.ask(request)
-            except Fault as fault:  # An answer cannot go without its reflection, as without intake.
-                if job.purpose != "reflect" or fault.kind != "unavailable":
-                    raise
-                return await endpoint.ask(replace(request, schema=None))
-    except TimeoutError:
-        raise Fault(
-            "transient", f"Model {endpoint.name}: no reply in {seconds:g} seconds."
-        ) from None
-
-
-def _estimate(request: Prompt) -> int:
-    return context.count_tokens(dumps([request.messages, request.tools]))
+        return await endpoint.ask(request, write)
+    except Fault as fault:  # An answer cannot go without its reflection, as without intake.
+        if job.purpose != "reflect" or fault.kind != "unavailable":
+            raise
+        return await endpoint.ask(replace(request, schema=None))
 
 
 async def _mask(served: Served, reply: jobs.Reply) -> None:
@@ -89,8 +91,16 @@ async def _mask(served: Served, reply: jobs.Reply) -> None:
         call.arguments, kinds = served.agent.masker.data(call.arguments)
         call.problem = call.problem and served.safe(call.problem)
         firings += screening.masking_firing("arguments", kinds)
-    reasoning = (reply.echo or {}).get("message", {})
-    for name, text in reasoning.items():
-        if isinstance(text, str):  # Structured reasoning is signed, and must go back as it came.
-            reasoning[name] = served.agent.masker.text(text)[0]
+    reply.echo = _masked_reasoning(served, reply.echo)
     reply.firings = firings or None
+
+
+def _masked_reasoning(served: Served, value: Any, name: str = "") -> Any:
+    """What is signed or encrypted must go back as it came."""
+    if isinstance(value, str):
+        return served.agent.masker.text(value)[0] if name in _PROSE else value
+    if isinstance(value, list):
+        return [_masked_reasoning(served, item, name) for item in value]
+    if isinstance(value, dict) and not value.get("signature"):
+        return {key: _masked_reasoning(served, item, key) for key, item in value.items()}
+    return value

@@ -1,71 +1,38 @@
-"""From a provider's reply to ours, whichever wire format it came in."""
+"""From a provider's reply to ours."""
 
 import json
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.loop.context import count_tokens
+from stepwell.activities.models import arguments, thoughts
+from stepwell.activities.models.raw import RawCall, RawReply
 from stepwell.schemas import limits
-from stepwell.schemas.base import Json, clean, clip, explain, loads, tidy
+from stepwell.schemas.base import Json, clean, clip, explain, tidy
 from stepwell.schemas.calls import Call
 from stepwell.schemas.jobs import Reply
-from stepwell.schemas.result import Spend
-from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.spec import ToolSpec
 
-_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
-
-
-@dataclass
-class RawCall:
-    id: str
-    name: str
-    arguments: Any
-    echo: Json = field(default_factory=dict)
+_TEMPLATE_MARKS = re.compile(r"\A(?:functions|default_api)[.:]|<\|.*", re.DOTALL)
+_TRIES_AT_JSON = 20
 
 
-@dataclass
-class RawReply:
-    text: str = ""
-    refusal: str = ""
-    calls: list[RawCall] = field(default_factory=list)
-    cut_off: bool = False
-    echo: Json = field(default_factory=dict)
-    input_tokens: Any = None
-    output_tokens: Any = None
-
-
-def decoded(raw: RawReply, spec: AgentSpec, model: str, endpoint: str, sent_tokens: int) -> Reply:
-    reply = Reply(model=model, endpoint=endpoint, spend=_spend(raw, sent_tokens))
-    if len(raw.calls) > limits.REPLY_CALLS:
-        return reply.model_copy(update={"finish": "oversized"})
-    text = clean(_THOUGHTS.sub("", raw.text))
-    whole = reply.model_copy(update={"text": text if text.strip() else None, "echo": _echo(raw)})
-    names = {tool.alias: tool.name for tool in spec.tools}
+def decoded(raw: RawReply, tools: list[ToolSpec], bare: Reply) -> Reply:
+    """`bare` says who replied, and what it cost."""
+    oversized = bare.model_copy(update={"finish": "oversized"})
+    if raw.oversized or len(raw.calls) > limits.REPLY_CALLS:
+        return oversized
+    text = clean(thoughts.answer_in(raw.text))
+    reply = bare.model_copy(update={"text": text if text.strip() else None, "echo": _echo(raw)})
+    by_name = {tool.name: tool for tool in tools} | {tool.alias: tool for tool in tools}
     ids = [call.id for call in raw.calls]
-    whole.calls = [_call(call, names, ids.count(call.id) == 1) for call in raw.calls]
+    reply.calls = [_call(call, by_name, ids.count(call.id) == 1) for call in raw.calls]
     if raw.refusal and not raw.calls:
-        whole.finish, whole.text = "refusal", clip(clean(raw.refusal), 2000)
+        reply.finish, reply.text = "refusal", clip(clean(raw.refusal), 2000)
     elif raw.cut_off:
-        whole.finish = "length"
-    if len(whole.to_bytes()) > limits.REPLY_BYTES:
-        return reply.model_copy(update={"finish": "oversized"})
-    return whole
-
-
-def _spend(raw: RawReply, sent_tokens: int) -> Spend:
-    counts = raw.input_tokens, raw.output_tokens
-    known = [type(count) is int and 0 <= count < 10**9 for count in counts]
-    if all(known) and raw.input_tokens:
-        return Spend(input_tokens=raw.input_tokens, output_tokens=raw.output_tokens)
-    written = raw.text + "".join(f"{call.name}{call.arguments}" for call in raw.calls)
-    return Spend(
-        input_tokens=raw.input_tokens if known[0] and raw.input_tokens else sent_tokens,
-        output_tokens=raw.output_tokens
-        if known[1] and raw.output_tokens
-        else count_tokens(written) + 1,
-        estimated=True,
-    )
+        reply.finish = "length"
+        if raw.calls and not raw.calls[-1].arguments:
+            reply.calls[-1].problem = "the reply was cut off before them"
+    return oversized if len(reply.to_bytes()) > limits.REPLY_BYTES else reply
 
 
 def _echo(raw: RawReply) -> Json | None:
@@ -78,16 +45,13 @@ def _echo(raw: RawReply) -> Json | None:
         return None
 
 
-def _call(raw: RawCall, names: dict[str, str], own_id: bool) -> Call:
+def _call(raw: RawCall, tools: dict[str, ToolSpec], own_id: bool) -> Call:
     name = clip(clean(raw.name), 256)
+    tool = tools.get(name) or tools.get(_TEMPLATE_MARKS.sub("", name.strip()))
     usable = own_id and 0 < len(raw.id) <= 4000
-    call = Call(tool=names.get(name, name), provider_id=clean(raw.id) if usable else None)
+    call = Call(tool=tool.name if tool else name, provider_id=clean(raw.id) if usable else None)
     try:
-        given = raw.arguments
-        arguments = loads(given.strip() or "{}") if isinstance(given, str) else tidy(given or {})
-        if not isinstance(arguments, dict):
-            raise ValueError("they must be a JSON object")
-        call.arguments = arguments
+        call.arguments = arguments.read(raw.arguments, tool.parameters if tool else {})
     except ValueError as error:
         call.problem = explain(error)
     return call
@@ -100,3 +64,17 @@ def json_in(text: str) -> Any:
         return tidy(json.JSONDecoder().raw_decode(text, start)[0])
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def object_in(text: str) -> Any:
+    """The same for an object, even after words with brackets in them."""
+    start = 0
+    for _ in range(_TRIES_AT_JSON):
+        start = text.index("{", start)
+        try:
+            return tidy(json.JSONDecoder(strict=False).raw_decode(text, start)[0])
+        except json.JSONDecodeError as error:
+            start = max(error.pos, start + 1)
+        except RecursionError:
+            break
+    raise ValueError("no JSON object")

@@ -1,67 +1,111 @@
 """What went wrong with a model call, in the four kinds that the run acts on."""
 
+import json
+import math
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
-import openai
-
-from stepwell.schemas.base import clip
 from stepwell.schemas.jobs import ModelFault
 
 LONGEST_PAUSE = 60
+THROTTLE_PAUSE = 20
+"""For a limit by the minute that comes with no advice."""
+
+_LONGEST_WORDS = 20_000
 
 _OVERFLOW = re.compile(
-    "context_length_exceeded|exceed_context_size_error|maximum context length"
-    "|range of input length|input token count|model token limit",
+    "context_length_exceeded|exceed_context_size_error|maximum context length|input token count"
+    "|range of input length|model token limit|maximum (?:model|prompt) length"
+    "|(?:prompt|input) is too long|exceeds? (?:the )?(?:available )?context (?:size|window|length)"
+    "|longer than the model's context|context length is only|reduce the length of the messages",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(
+    "content_filter|content_policy_violation|data_?inspection_?failed|content exists risk",
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile("insufficient_quota|exceeded_current_quota_error")
+_DASHSCOPE = re.compile(r"aliyun|alibabacloud|(?<!free )allocated quota", re.IGNORECASE)
+_LASTING = re.compile("invalid_|authentication|permission|not_found|insufficient_quota")
+_RETRY_DELAY = re.compile(r"retryDelay\W{1,6}([\d.]{1,12})s")
 
 
 class Fault(Exception):
-    def __init__(self, kind: ModelFault, message: str, pause: float | None = None) -> None:
+    """`words` is all that the server said of a request that it would not take."""
+
+    def __init__(
+        self, kind: ModelFault, message: str, pause: float | None = None, words: str = ""
+    ) -> None:
         super().__init__(message)
-        self.kind, self.message, self.pause = kind, message, pause
+        self.kind, self.message, self.pause, self.words = kind, message, pause, words
+
+
+def filtered() -> Fault:
+    return Fault("content_filter", "The provider's content filter stopped the reply.")
+
+
+def fault_in(status: int, data: bytes, headers: Mapping[str, str]) -> Fault:
+    """From an error's body, which may be a proxy's HTML page."""
+    text = data.decode(errors="replace")
+    try:
+        return fault_of(status, json.loads(text), headers)
+    except (ValueError, RecursionError):
+        title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
+        return fault_of(status, title[1] if title else re.sub("<[^<>]*>", " ", text), headers)
 
 
 def fault_of(status: int, body: Any, headers: Mapping[str, str] | None = None) -> Fault:
-    error = body.get("error", body) if isinstance(body, dict) else body
-    fields = error if isinstance(error, dict) else {"message": error}
-    code = fields.get("code")
+    """With a status of 200, the error itself says what it is."""
+    fields = _fields(body)
+    said = _said(fields)
+    label = f"{fields.get('code')} {fields.get('type')}"
+    words = f"{label} {fields.get('param')} {said}"[:_LONGEST_WORDS]
+    message = f"The server {'reported an error' if status == 200 else f'answered {status}'}: {said}"
     if status == 200:
-        status = code if isinstance(code, int) else 502
-    said = str(fields.get("message") or "")
-    words = f"{code} {fields.get('type')} {said}"
-    message = f"The server answered {status}: {clip(said, 500)}"
-    if _OVERFLOW.search(words):
+        code = str(fields.get("code"))
+        guess = 400 if _LASTING.search(label) or _FILTERED.search(words) else 502
+        status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else guess
+    pause = _pause(headers or {}, str(fields.get("details")))
+    if status == 413 or (status != 429 and _OVERFLOW.search(words)):
         return Fault("overflow", message)
-    if "content_filter" in words:
+    if status < 500 and _FILTERED.search(words):
         return Fault("content_filter", message)
-    if (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in words:
-        return Fault("transient", message, _pause((headers or {}).get("retry-after")))
-    return Fault("unavailable", message)
+    if _NO_CREDIT.search(words):
+        if pause or _DASHSCOPE.search(words):
+            return Fault("transient", message, pause or THROTTLE_PAUSE)
+    elif status in (408, 409, 425, 429) or (status >= 500 and status != 501):
+        return Fault("transient", message, pause)
+    return Fault("unavailable", message, words=words if status in (400, 422) else "")
 
 
-def _pause(header: str | None) -> float | None:
-    try:
-        return min(max(float(header or ""), 0.01), LONGEST_PAUSE)
-    except ValueError:
-        return None
+def _fields(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = (body.get("error") or body) if isinstance(body, dict) else body
+    return error if isinstance(error, dict) else {"message": error}
 
 
-@contextmanager
-def classified(model: str, key: str) -> Iterator[None]:
-    """Raises only `Fault`, whose message names the model and never holds the key."""
-    try:
-        yield
-    except Fault as error:
-        fault = error
-    except openai.APIStatusError as error:
-        fault = fault_of(error.status_code, error.body, error.response.headers)
-    except openai.APIConnectionError:
-        fault = Fault("transient", "The server could not be reached.")
-    else:
-        return
-    message = fault.message.replace(key, "[api key]") if len(key) >= 8 else fault.message
-    raise Fault(fault.kind, f"Model {model}: {message}", fault.pause)
+def _said(fields: dict[str, Any]) -> str:
+    said = str(fields.get("message") or fields.get("detail") or "(no message)")
+    metadata = fields.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):  # A router quotes its provider here.
+        said += f" {metadata['raw']}"
+    return " ".join(said[:_LONGEST_WORDS].split())
+
+
+def _pause(headers: Mapping[str, str], details: str) -> float | None:
+    after, delay = headers.get("retry-after", ""), _RETRY_DELAY.search(details)
+    for seconds in (
+        lambda: float(headers.get("retry-after-ms", "")) / 1000,
+        lambda: float(after),
+        lambda: parsedate_to_datetime(after).timestamp() - time.time(),
+        lambda: float(delay[1] if delay else ""),
+    ):
+        with suppress(ValueError, OverflowError):
+            if not math.isnan(pause := float(seconds())):  # type: ignore[no-untyped-call]
+                return min(max(pause, 0.01), LONGEST_PAUSE)
+    return None

@@ -1,0 +1,120 @@
+"""From a response's bytes to a reply or a `Fault`, however they are split."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stepwell.activities.models.faults import Fault, fault_in
+from stepwell.activities.models.raw import Format, RawReply, Write
+from stepwell.schemas import limits
+
+BODY_BYTES = 8 * limits.MB
+"""Of a whole body, or one event. Escapes can make a reply six times as long on the wire."""
+
+STREAM_BYTES = 64 * limits.MB
+"""Each token of a stream comes in an event of some 300 bytes."""
+
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_LEADING = b" \t\r\n\xef\xbb\xbf"
+
+
+class Reader:
+    """The first byte tells a stream from a whole body: servers send either, under any label."""
+
+    def __init__(self, format: Format, write: Write) -> None:
+        self.done = False
+        """There is no need to read on."""
+        self._format, self._assembly = format, format.assembly(write)
+        self._streamed: bool | None = None
+        self._buffer, self._event = bytearray(), bytearray()
+        self._read = self._events = 0
+        self._after_return = self._oversized = False
+
+    def feed(self, data: bytes) -> None:
+        if self.done:
+            return
+        self._read += len(data)
+        if self._streamed is None and (data := data.lstrip(_LEADING)):
+            self._streamed = data[:1] not in b"{[<"
+        if self._streamed:
+            with _understood():
+                self._split(data)
+        else:
+            self._buffer += data
+        if len(self._buffer) + len(self._event) > BODY_BYTES or self._read > STREAM_BYTES:
+            self.done = self._oversized = True
+
+    def reply(self) -> RawReply:
+        """Once the bytes have ended, for whatever reason."""
+        if self._oversized:
+            return RawReply(oversized=True)
+        with _understood():
+            if not self._streamed:
+                return self._format.reply(_parsed(self._buffer))
+            try:
+                self._split(b"\n\n\n")
+            except ValueError:  # The stream ended within an event.
+                self.done = False
+            if not (self._assembly.finished or (self.done and self._events)):
+                raise Fault("transient", "The stream ended before the reply did.")
+            return self._assembly.reply()
+
+    def _split(self, data: bytes) -> None:
+        if not data:
+            return
+        whole = data.removeprefix(b"\n") if self._after_return else data
+        self._after_return = data.endswith(b"\r")
+        *ended, rest = _LINE_END.split(whole)
+        for part in ended:
+            if self.done:
+                return
+            line = bytes(self._buffer) + part
+            self._buffer.clear()
+            self._line(line)
+        self._buffer += rest
+
+    def _line(self, line: bytes) -> None:
+        name, _, value = line.partition(b":")
+        if name == b"error":
+            raise fault_in(200, value, {})
+        if line.startswith(b"{"):  # An error that was written with no regard for the stream.
+            raise fault_in(200, line, {})
+        if not line and self._event:
+            event, self._event = self._event, bytearray()
+            self._add(_parsed(event))
+        elif name == b"data" and (value := value.strip()):
+            self._data(value)
+
+    def _data(self, value: bytes) -> None:
+        """A line that is whole needs no blank one after it, which not all servers send."""
+        if self._event:
+            self._event += b"\n" + value
+        elif value == b"[DONE]":
+            self.done = True
+        else:
+            try:
+                event = _parsed(value)
+            except ValueError:
+                self._event += value
+            else:
+                self._add(event)
+
+    def _add(self, event: Any) -> None:
+        if event is not None:
+            self._events += 1
+            self._assembly.add(event)
+
+
+def _parsed(data: bytes | bytearray) -> Any:
+    return json.loads(data.decode(errors="replace"), strict=False)
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        message = "What the server sent is not a model's reply. Is the base URL right?"
+        raise Fault("transient", message) from None

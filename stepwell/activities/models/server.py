@@ -1,0 +1,121 @@
+"""HTTP to one server, with one key."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, cast
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+import openai
+
+from stepwell.activities.models.faults import Fault, fault_in
+from stepwell.activities.models.raw import RawReply
+from stepwell.activities.models.reading import Reader
+from stepwell.schemas import limits
+from stepwell.schemas.base import Json, dumps
+
+OPENAI = "https://api.openai.com/v1"
+ERROR_BYTES = 64 * limits.KB
+CONNECT_SECONDS = 20
+CLOSING_SECONDS = 1
+"""How long a finished stream may take to close, so that its connection can be used again."""
+
+
+class Server:
+    def __init__(self, base_url: str, key: str, *, default: bool) -> None:
+        """The SDK's settings from the environment go only to the `default` server."""
+        parts = urlsplit(base_url)
+        self.url = parts._replace(query="", fragment="").geturl().rstrip("/")
+        self.key = key
+        self._query = dict(parse_qsl(parts.query))
+        self._client = openai.AsyncOpenAI(
+            base_url=self.url,
+            api_key=key or "none",
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            # A redirect would take the key's header, and the conversation, somewhere else.
+            http_client=openai.DefaultAsyncHttpxClient(
+                follow_redirects=False, event_hooks={"response": [_raise_fault]}
+            ),
+        )
+        self._headers: dict[str, str | None] = {}
+        if not default:
+            self._headers = dict.fromkeys(_headers_from_environment())
+            self._headers["Authorization"] = f"Bearer {key or 'none'}"
+
+    async def post(
+        self, path: str, body: Json, headers: Mapping[str, str | None], reader: Reader
+    ) -> RawReply:
+        """Raises `Fault`. A header whose value is None is left out."""
+        wanted = self._headers | {"Content-Type": "application/json", **headers}
+        sent: Any = {name: openai.omit if v is None else v for name, v in wanted.items()}
+        try:
+            # `post` skips the SDK's parameter transform, which costs more than all the rest.
+            response = await self._client.post(
+                path,
+                cast_to=httpx2.Response,
+                content=dumps(body).encode(),
+                options={"headers": sent, "params": self._query},
+                stream=True,
+            )
+        except openai.APIConnectionError as error:
+            if isinstance(error.__cause__, Fault):
+                raise error.__cause__ from None
+            cause = type(error.__cause__ or error).__name__
+            raise Fault("transient", f"The server could not be reached ({cause}).") from None
+        return await _read(response, reader)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _headers_from_environment() -> list[str]:
+    custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+    return ["OpenAI-Organization", "OpenAI-Project", *names]
+
+
+def _chunks(response: httpx2.Response) -> aclosing[Any]:
+    return aclosing(cast(Any, response.aiter_bytes()))
+
+
+async def _read(response: httpx2.Response, reader: Reader) -> RawReply:
+    try:
+        async with _chunks(response) as chunks:
+            async for chunk in chunks:
+                reader.feed(chunk)
+                if reader.done:
+                    await _see_out(chunks)
+                    break
+    except httpx2.HTTPError:
+        try:
+            return reader.reply()
+        except Fault as fault:
+            if fault.kind != "transient":
+                raise
+            raise Fault("transient", "The connection broke before the reply ended.") from None
+    finally:
+        await response.aclose()
+    return reader.reply()
+
+
+async def _see_out(chunks: AsyncIterator[bytes]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(CLOSING_SECONDS):
+            await anext(chunks, None)
+
+
+async def _raise_fault(response: httpx2.Response) -> None:
+    """In the SDK's place, since it would read an error's body to its end, however long."""
+    if response.is_success:
+        return
+    data = b""
+    with suppress(httpx2.HTTPError):
+        async with _chunks(response) as chunks:
+            async for chunk in chunks:
+                data += chunk
+                if len(data) > ERROR_BYTES:
+                    break
+    raise fault_in(response.status_code, data[:ERROR_BYTES], response.headers)
