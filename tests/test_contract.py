@@ -20,7 +20,8 @@ PUBLIC = {
     "ToolError User Webhook guardrail requires tool",
     "stepwell.client": "Client Run RunFailed RunNotFound StepwellError connect",
     "stepwell.worker": "Worker",
-    "stepwell.testing": "LocalServer ModelRequest ScriptedModel call fail serve",
+    "stepwell.testing": "LocalServer ModelRequest ScriptedModel call check_case "
+    "commit_then_time_out fail serve",
 }
 
 

@@ -15,6 +15,7 @@ from stepwell.activities import (
     notifying,
     postmarks,
     screening,
+    simulating,
     starting,
     tools,
 )
@@ -38,6 +39,8 @@ _HANDLERS: dict[str, tuple[type[jobs.Job], Handler]] = {
     jobs.GATE: (jobs.CallJob, gate.gate),
     jobs.RECONCILE: (jobs.CallJob, tools.reconcile),
     jobs.COLLECT: (jobs.CollectJob, collecting.collect),
+    jobs.SIMULATION: (jobs.SimulationJob, simulating.prepare),
+    jobs.SIMULATE: (jobs.SimulateJob, simulating.simulate),
     jobs.CHECK: (jobs.CheckJob, checks.check),
     jobs.RECORD: (jobs.RecordJob, keeping.record),
     jobs.PARK: (jobs.Job, keeping.park),

@@ -2,8 +2,9 @@
 
 import logging
 import traceback
+from collections import OrderedDict
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from stepwell.loop.context import observations
 from stepwell.loop.ids import digest
 from stepwell.schemas import limits
 from stepwell.schemas.base import clean, clip
+from stepwell.schemas.cases import Recording
 from stepwell.schemas.events import Timing
 from stepwell.schemas.jobs import Job
 from stepwell.schemas.request import User
@@ -102,6 +104,7 @@ class Runtime:
     store: Store
     writer: Writer
     late: LateCommits
+    recordings: OrderedDict[str, Recording] = field(default_factory=OrderedDict, kw_only=True)
 
     def served(self, job: Job) -> Served:
         """During a rolling deploy another worker may have the agent, so this is retried."""

@@ -17,10 +17,11 @@ async def start(runtime: Runtime, job: jobs.StartJob) -> jobs.StartResult:
         raise failure(problem, "request", retry=False)
     ctx = await runtime.context(job, request.user, wanted=False)
     screened = await screening.screen_text(served, "input", ctx, request.input)
-    return jobs.StartResult(spec=served.spec, screened=screened)
+    spec = served.spec.model_copy(update={"notifiers": 0}) if request.simulation else served.spec
+    return jobs.StartResult(spec=spec, screened=screened)
 
 
-async def inherit(runtime: Runtime, job: jobs.InheritJob) -> jobs.InheritResult:
+async def inherit(runtime: Runtime, job: jobs.InheritJob) -> jobs.Earlier:
     # One message for both cases, so that nobody can probe for other users' runs.
     unknown = f"after: this user has no run {job.after!r} that can be continued."
     try:
@@ -32,7 +33,10 @@ async def inherit(runtime: Runtime, job: jobs.InheritJob) -> jobs.InheritResult:
     run = rebuild(record.events)
     if run is None or run.user.id != job.user.id:
         raise failure(unknown, "request", retry=False)
+    if run.simulation:
+        message = f"after: run {job.after!r} is a simulation, so a real run cannot continue it."
+        raise failure(message, "request", retry=False)
     if run.result is None and record.interruption is None:
         message = f"after: run {job.after!r} has not ended. Send it a message, or wait for it."
         raise failure(message, "request", retry=False)
-    return jobs.InheritResult(inherited=inheritance.inherited(run))
+    return jobs.Earlier(inherited=inheritance.inherited(run))

@@ -6,7 +6,7 @@ load (`openai`, SQLAlchemy) inside the commands that need it.
 
 import typer
 
-from stepwell.cli import chat, decisions, demo, output, runs, serving, store
+from stepwell.cli import cases, chat, decisions, demo, output, runs, serving, store
 
 
 def build() -> typer.Typer:
@@ -19,7 +19,7 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(output.prepare)
-    for group in (demo, serving, runs, chat, decisions, store):
+    for group in (demo, serving, runs, chat, decisions, cases, store):
         group.register(app)
     return app
 

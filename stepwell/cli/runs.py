@@ -89,7 +89,7 @@ async def run(
             return await _leave(client, started, as_json=as_json)
         output.note(f"Run {started.id}", "bold")
         try:
-            return await _follow(client, started, wait=wait, as_json=as_json)
+            return await follow(client, started, wait=wait, as_json=as_json)
         except asyncio.CancelledError:
             output.note(f"\nThe run goes on. `stepwell cancel {shlex.quote(started.id)}` stops it.")
             raise
@@ -106,7 +106,7 @@ async def _leave(client: Client, started: Run, *, as_json: bool) -> Exit:
     return Exit.QUEUED
 
 
-async def _follow(client: Client, started: Run, *, wait: bool, as_json: bool) -> Exit:
+async def follow(client: Client, started: Run, *, wait: bool, as_json: bool) -> Exit:
     follower, found = following.Follower(client, started), None
     while (found := await follower.pause(found)).status == "waiting":
         for review in found.pending_reviews:

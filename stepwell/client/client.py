@@ -13,10 +13,12 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from stepwell.client.errors import StepwellError
+from stepwell.client.errors import RunNotFound, StepwellError
 from stepwell.client.run import Run
+from stepwell.loop import context, simulation
 from stepwell.masking import Kind, Masker
-from stepwell.schemas.base import clean
+from stepwell.schemas.base import Json, clean
+from stepwell.schemas.events import Started
 from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
 from stepwell.schemas.payloads import checked, pack
 from stepwell.schemas.request import TASK_QUEUE, WORKFLOW, Budget, Request, User
@@ -37,7 +39,13 @@ async def connect(
 ) -> "Client":
     """Connect to `host:port`, or as Temporal's environment configuration says, or wrap a client."""
     if not isinstance(target, temporal_client.Client):
-        config = ClientConfig.load_client_connect_config()
+        try:
+            config = ClientConfig.load_client_connect_config()
+        except RuntimeError as error:
+            raise StepwellError(
+                f"Temporal's configuration cannot be used: {error}. "
+                "Check the TEMPORAL_* variables, and temporal.toml."
+            ) from error
         address = config["target_host"] = target or config.get("target_host") or "localhost:7233"
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -103,6 +111,34 @@ class Client:
         if mask:
             input = Masker(mask).text(clean(input))[0]
         fields = {"agent": agent, "input": input, "user": user, "budget": budget, "after": after}
+        return await self._start(fields, run_id, task_queue)
+
+    async def fork(
+        self, run_id: str, *, from_step: int = 1, model: str | None = None, live_reads: bool = False
+    ) -> Run:
+        """Redo a run from one step, with today's prompt and policy. No write runs.
+
+        Args:
+            model: Another model, on the same server as the agent's own.
+            live_reads: Run the reads that the original did not make. Others get its results.
+
+        Raises:
+            ValueError: The run has no such step.
+        """
+        events = (await self.run(run_id).trace()).events
+        task = context.task_of(simulation.forked(events, from_step).entries)
+        assert isinstance(events[0], Started)
+        wanted = {
+            "source": run_id,
+            "from_step": from_step,
+            "model": model,
+            "live_reads": live_reads,
+        }
+        fields = {"agent": events[0].spec.name, "user": events[0].user, "simulation": wanted}
+        words = task.text if task and task.text.strip() else "(a fork)"
+        return await self._start(fields | {"input": words}, f"fork-{uuid.uuid4().hex[:20]}")
+
+    async def _start(self, fields: Json, run_id: str, task_queue: str | None = None) -> Run:
         request = checked(Request, fields)
         with suppress(WorkflowAlreadyStartedError):
             await self.temporal.start_workflow(
@@ -119,6 +155,8 @@ class Client:
 
     def run(self, run_id: str) -> Run:
         """A run that was started earlier, by any client."""
+        if not run_id or run_id.encode(errors="replace").decode() != run_id:
+            raise RunNotFound(run_id)  # Temporal would not say so: it refuses the question.
         return Run(self.temporal, run_id, self._archive)
 
     async def runs(

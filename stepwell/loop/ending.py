@@ -23,6 +23,9 @@ def wound_up(run: Run) -> Iterator[ev.Event]:
             yield from writes.confirmed_late(run, call)
         elif call.doubt:
             yield from calls.observe(run, call, writes.unknown(call))
+        elif run.child and run.child.call == call.call.id:
+            text = f"The run ended while run {run.child.run_id} was at it, and may have written."
+            yield from calls.answer(run, call, "unknown", text)
         elif call.withheld:
             yield from calls.withhold(run, call, "The run ended before a person had looked.")
         else:
@@ -39,6 +42,7 @@ def _result(run: Run) -> Result:
     ledger = run.ledger
     return Result(
         status=run.stopping.status,
+        simulated=run.simulation is not None,
         answer=draft.answer if draft else None,
         output=draft.output if draft else None,
         evidence=list(run.evidence),
@@ -82,8 +86,9 @@ def _report(run: Run, report: StopReport) -> StopReport:
     own = [seen for seen in run.evidence if int(seen.id[1:]) > run.earlier_calls]
     reads = [seen for seen in own if seen.id not in written][-DONE_SHOWN:]
     done = [f"Read {describe(Call(tool=r.tool, arguments=r.arguments))}" for r in reads]
+    verb = "Simulated" if run.simulation else "Wrote"
     done += [
-        f"Wrote {describe(Call(tool=action.tool, arguments=action.arguments))}"
+        f"{verb} {describe(Call(tool=action.tool, arguments=action.arguments))}"
         for action in ledger.actions[-DONE_SHOWN:]
     ]
     update: dict[str, object] = {"done": done}

@@ -46,6 +46,7 @@ def begin(event: ev.Started) -> Run:
         context=[event],
         context_tokens=context.tokens_of(event),
     )
+    run.simulation, run.recorded_answers = event.simulation, list(event.recorded_answers or ())
     if parent := event.parent:
         run.parent, run.depth = parent.run_id, parent.depth
         run.ledger.unsettled = list(parent.unsettled)
@@ -180,6 +181,8 @@ def _observed(run: Run, event: ev.Observed) -> None:
     seen = event.observation
     if event.timing:
         run.usage.tool_calls += 1
+    if seen.tool == "ask_user" and seen.status == "responded":
+        del run.recorded_answers[:1]
     progress.note(run, seen)
     if (last := run.ledger.last) and last.call == seen.id:
         last.observation = seen
@@ -239,6 +242,8 @@ def _inherited(run: Run, event: ev.Inherited) -> None:
     run.earlier_runs = list(event.runs)
     run.evidence, run.observed = list(event.evidence), list(event.observed)
     run.earlier_calls = event.calls
+    if event.steps is not None:
+        run.usage.steps, run.heard = event.steps, True
     run.ledger.unsettled = list(event.unsettled)
     run.ledger.tools = list(event.written)
     _restart_context(run, event, event.entries)

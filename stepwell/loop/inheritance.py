@@ -28,7 +28,7 @@ def wind_up(run: Run) -> None:
 
 
 def inherited(ended: Run) -> ev.Inherited:
-    if ended.result is None:
+    if ended.calls:
         wind_up(ended)
     entries = ended.context
     recap = next((entry for entry in entries if isinstance(entry, ev.Recap)), None)

@@ -68,6 +68,18 @@ class Delegate:
 
 
 @dataclass(frozen=True)
+class Simulate:
+    """In a fork or an eval: answer a call from the recording."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True)
+class WaveThrough:
+    """In a fork or an eval: close the open reviews, since nobody is asked."""
+
+
+@dataclass(frozen=True)
 class Reconcile:
     call: OpenCall
     write: Unsettled
@@ -104,6 +116,8 @@ Move = (
     | Repeat
     | Write
     | Delegate
+    | Simulate
+    | WaveThrough
     | Reconcile
     | Check
     | Reflect
@@ -116,6 +130,9 @@ def next_move(run: Run) -> Move:
     if run.stopping:
         doubted = next((call for call in run.calls if call.phase == "doubt"), None)
         return Reconcile(doubted, doubted.doubt.write) if doubted and doubted.doubt else Finish()
+    if run.simulation and (run.reviews or run.calls):
+        due = (call for call in run.calls if call.phase not in ("done", "twin"))
+        return WaveThrough() if run.reviews else Simulate(next(due))
     if run.calls:
         return _on_calls(run)
     if run.reviews:

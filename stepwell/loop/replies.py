@@ -67,7 +67,8 @@ def refusal(run: Run, call: OpenCall) -> tuple[ObservationStatus, str] | None:
         asked = clip(call.call.tool, 80)
         return "invalid", f"There is no tool named {asked}. The tools are: {clip(names, 4000)}."
     if call.call.problem:
-        return "invalid", f"The arguments could not be read: {call.call.problem}"
+        lead = "" if tool.risk == "control" else "The arguments could not be read: "
+        return "invalid", lead + call.call.problem
     if obstacle := plan.obstacle(run):
         return "held", obstacle
     if run.progress.wrap_up and not call.clearance:

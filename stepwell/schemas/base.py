@@ -68,7 +68,7 @@ def tidy(value: Any, depth: int = limits.ARGUMENT_DEPTH, path: str = "") -> Any:
         return value
     if depth == 0:
         raise ValueError(f"{clip(path, 60)}: nested more than {limits.ARGUMENT_DEPTH} levels deep")
-    prefix = f"{path}." if path else ""
+    prefix = f"{clip(path, 200)}." if path else ""
     if isinstance(value, list):
         return [tidy(item, depth - 1, f"{prefix}{i}") for i, item in enumerate(value)]
     return {clean(k): tidy(item, depth - 1, f"{prefix}{clean(k)}") for k, item in value.items()}

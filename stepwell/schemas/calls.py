@@ -56,6 +56,10 @@ class Observation(Wire):
     untrusted: bool | None = None
     recalled: bool | None = None
     """Text from memory or from an earlier observation: no new evidence."""
+    simulated: bool | None = None
+    """In a fork or an eval: a write that did not run, or a read with no recorded result."""
+    replayed: str | None = None
+    """In a fork or an eval: the recorded observation that this repeats."""
     same_as: str | None = None
     """The call whose result this one was given, without running."""
 
@@ -94,7 +98,9 @@ class Action(Write):
     """A write that happened."""
 
     result: str
-    confirmed_by: Literal["tool", "reconcile", "reviewer", "late"]
+    confirmed_by: Literal["tool", "reconcile", "reviewer", "late", "simulation"]
+    simulated: bool = False
+    """In a fork or an eval. Nothing was written."""
     approved_by: list[str] = Field(default_factory=list)
     unverified: str | None = None
     """What the tool's own check found wrong with the result. An answer may not claim the write."""

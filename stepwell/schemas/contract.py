@@ -5,19 +5,20 @@ import sys
 from pathlib import Path
 
 from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.cases import Case
 from stepwell.schemas.notices import Notice
 from stepwell.schemas.request import Message, Request
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, Receipt
 from stepwell.schemas.trace import Trace
 
-SENT_TO_A_RUN: list[type[Wire]] = [Request, Message, Decision]
-SENT_BY_A_RUN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace]
+READ: list[type[Wire]] = [Request, Message, Decision, Case]
+WRITTEN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace]
 
 
 def schemas() -> dict[str, Json]:
-    found = {kind.__name__.lower(): kind.model_json_schema() for kind in SENT_TO_A_RUN}
-    for kind in SENT_BY_A_RUN:
+    found = {kind.__name__.lower(): kind.model_json_schema() for kind in READ}
+    for kind in WRITTEN:
         found[kind.__name__.lower()] = kind.model_json_schema(mode="serialization")
     required = [name for name in found["decision"]["required"] if name != "decision"]
     found["decision-signal"] = found["decision"] | {"required": required}

@@ -18,7 +18,7 @@ from stepwell.schemas.calls import (
     Observation,
     Unsettled,
 )
-from stepwell.schemas.request import Budget, User
+from stepwell.schemas.request import Budget, Simulation, User
 from stepwell.schemas.result import Ending, Interruption, Result, Spend, StopReport, Usage
 from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview, Rule
 from stepwell.schemas.spec import AgentSpec
@@ -65,6 +65,9 @@ class Started(Stamped):
     user: User
     after: str | None = None
     parent: Parentage | None = None
+    simulation: Simulation | None = None
+    recorded_answers: list[str] | None = None
+    """In a simulation, what its questions will be answered."""
     spec: AgentSpec
     budget: Budget
 
@@ -368,6 +371,8 @@ class Inherited(Stamped):
     conclusions: str = ""
     entries: list[Entry]
     calls: int
+    steps: int | None = None
+    """For a fork, the steps before it. It goes on with the same task."""
     runs: list[str]
     """The latest runs of the conversation, oldest first."""
     unsettled: list[Unsettled] = Field(default_factory=list)

@@ -18,7 +18,7 @@ from stepwell.schemas.events import (
     Timing,
     Verified,
 )
-from stepwell.schemas.request import Request, User
+from stepwell.schemas.request import Request, Simulation, User
 from stepwell.schemas.result import Spend
 from stepwell.schemas.reviews import Hold, Rule
 from stepwell.schemas.run import Clearance
@@ -33,6 +33,8 @@ MODEL = "stepwell.model"
 GATE = "stepwell.gate"
 RECONCILE = "stepwell.reconcile"
 COLLECT = "stepwell.collect"
+SIMULATION = "stepwell.simulation"
+SIMULATE = "stepwell.simulate"
 CHECK = "stepwell.check"
 RECORD = "stepwell.record"
 NOTIFY = "stepwell.notify"
@@ -104,8 +106,11 @@ class InheritJob(Job):
     after: str
 
 
-class InheritResult(Wire):
-    inherited: Inherited
+class Earlier(Wire):
+    """What a run begins with, if it continues, forks or repeats another."""
+
+    inherited: Inherited | None = None
+    answers: list[str] = Field(default_factory=list)
 
 
 class ScreenJob(Job):
@@ -211,6 +216,20 @@ class Collected(Wire):
     actions: list[Action] = Field(default_factory=list)
     untrusted: list[str] = Field(default_factory=list)
     result: CallResult
+
+
+class SimulationJob(Job):
+    user: User
+    simulation: Simulation
+
+
+class SimulateJob(CallJob):
+    simulation: Simulation
+
+
+class Simulated(Wire):
+    result: CallResult
+    actions: list[Action] = Field(default_factory=list)
 
 
 class Reconciled(Wire):

@@ -20,7 +20,7 @@ def _within_limit(text: str) -> str:
 
 
 Words = Annotated[str, AfterValidator(_within_limit)]
-Count = Annotated[int, Field(gt=0, strict=True)]
+Count = Annotated[int, Field(gt=0, le=2**53, strict=True)]
 
 
 class User(Inbound):
@@ -49,6 +49,20 @@ class Budget(Inbound):
     """In US dollars, for model calls."""
 
 
+class Simulation(Inbound):
+    """Makes a run a fork or an eval: calls get recorded results, and no write runs."""
+
+    source: Annotated[str, Field(min_length=1, max_length=1000)]
+    """The run that is forked, or the name of the case."""
+    from_step: Count = 1
+    live_reads: bool = False
+    """Run the reads that were not recorded."""
+    model: Name | None = None
+    """In place of the agent's first model, on the same server."""
+    recording: Name | None = None
+    """For a case, the digest of its recording in the store."""
+
+
 class Request(Inbound):
     """The one argument of the `AgentRun` workflow."""
 
@@ -58,6 +72,13 @@ class Request(Inbound):
     budget: Budget | None = None
     after: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """An ended run of the same user, which this one continues."""
+    simulation: Simulation | None = None
+
+    @model_validator(mode="after")
+    def _one_beginning(self) -> Self:
+        if self.after and self.simulation:
+            raise ValueError("a simulation takes no after")
+        return self
 
 
 class Message(Inbound):

@@ -107,6 +107,8 @@ class Result(Wire):
     """The result of the `AgentRun` workflow."""
 
     status: Ending
+    simulated: bool = False
+    """The run is a fork or an eval. Whatever its answer says, it wrote nothing."""
     answer: str | None = None
     """Set only if the run completed, which means that the answer passed its checks."""
     output: Any = None

@@ -8,7 +8,7 @@ from pydantic import Field
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.calls import Action, Call, Evidence, Observation, Unsettled
 from stepwell.schemas.events import Delegated, Edited, Entry, Stopping, Withheld, WriteDoubted
-from stepwell.schemas.request import Budget, User
+from stepwell.schemas.request import Budget, Simulation, User
 from stepwell.schemas.result import Result, Usage
 from stepwell.schemas.reviews import Approval, Hold, PendingReview, Receipt
 from stepwell.schemas.spec import AgentSpec
@@ -139,6 +139,9 @@ class Run(Wire):
     unread: list[str] = Field(default_factory=list)
     turned_away: dict[str, str] = Field(default_factory=dict)
     """Why, for each message that was refused or blocked."""
+
+    simulation: Simulation | None = None
+    recorded_answers: list[str] = Field(default_factory=list)
 
     parent: str | None = None
     depth: int = 0

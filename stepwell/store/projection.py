@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, get_args
 
-from stepwell.loop.reviews import approval_of
+from stepwell.loop.reviews import with_approval
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clean, clip
 from stepwell.schemas.result import Interruption, Spend
@@ -162,7 +162,7 @@ def _returned(into: Projection, event: ev.Returned) -> None:
 
 
 def _acted(into: Projection, event: ev.Acted) -> None:
-    into.run.actions += 1
+    into.run.actions += not event.action.simulated
 
 
 def _opened(into: Projection, event: ev.ReviewOpened) -> None:
@@ -175,7 +175,7 @@ def _judged(into: Projection, event: ev.DecisionJudged) -> None:
     decision = event.decision
     approves = event.applied and decision.decision == "approve"
     if approves and (row := into.to_change(decision.review_id)):
-        row.review.approvals = [*row.review.approvals, approval_of(decision, event.at)]
+        row.review.approvals = with_approval(row.review, decision, event.at)
 
 
 def _escalated(into: Projection, event: ev.ReviewEscalated) -> None:
@@ -202,7 +202,7 @@ def _ended(into: Projection, event: ev.Ended) -> None:
     run.steps, run.model_calls, run.tool_calls = usage.steps, usage.model_calls, usage.tool_calls
     run.input_tokens, run.output_tokens = usage.input_tokens, usage.output_tokens
     run.cost = usage.cost
-    run.actions = len(result.actions) + result.actions_omitted
+    run.actions = 0 if result.simulated else len(result.actions) + result.actions_omitted
 
 
 _HANDLERS: dict[type[ev.Event], Callable[[Projection, Any], None]] = {

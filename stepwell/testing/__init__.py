@@ -3,8 +3,19 @@
 For the pytest fixtures, put `pytest_plugins = ["stepwell.testing.fixtures"]` in `conftest.py`.
 """
 
+from stepwell.testing.evals import check_case
+from stepwell.testing.faults import commit_then_time_out
 from stepwell.testing.scripted import ModelRequest, ScriptedModel, call, fail
 from stepwell.testing.serving import serve
 from stepwell.worker.local_server import LocalServer
 
-__all__ = ["LocalServer", "ModelRequest", "ScriptedModel", "call", "fail", "serve"]
+__all__ = [
+    "LocalServer",
+    "ModelRequest",
+    "ScriptedModel",
+    "call",
+    "check_case",
+    "commit_then_time_out",
+    "fail",
+    "serve",
+]

@@ -6,14 +6,13 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
 from temporalio import client as temporal_client
 
 from stepwell.agents.agent import Agent
-from stepwell.agents.model import Model
 from stepwell.client import Client, connect
+from stepwell.testing.pointing import model_at
 from stepwell.testing.scripted import Script, ScriptedModel
 from stepwell.worker import Worker
 from stepwell.worker.local_server import LocalServer
@@ -23,13 +22,9 @@ from stepwell.worker.serving import with_sub_agents
 def pointed_at(agent: Agent, url: str) -> Agent:
     """A copy of the agent whose models are all at this URL, and need no key."""
     changed = copy.copy(agent)
-    changed.models = [_at(model, url) for model in agent.models]
-    changed.side_model = agent.side_model and _at(agent.side_model, url)
+    changed.models = [model_at(model, url) for model in agent.models]
+    changed.side_model = agent.side_model and model_at(agent.side_model, url)
     return changed
-
-
-def _at(model: Model, url: str) -> Model:
-    return replace(model, name=model.name or "scripted", base_url=url, api_key_env=None)
 
 
 @asynccontextmanager

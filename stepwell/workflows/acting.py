@@ -143,6 +143,7 @@ async def reconcile(work: Work, call: OpenCall, unsettled: Unsettled) -> None:
             work, Call(id=unsettled.call, tool=unsettled.tool, arguments=unsettled.arguments)
         )
         job.clearance = Clearance(arguments=unsettled.arguments, fingerprint=unsettled.fingerprint)
+        job.earlier_runs = [unsettled.run_id]
     job.attempt = jobs.Attempt(key=unsettled.key, number=call.attempts, in_doubt=True)
     terms = replace(_terms(work, call), summary=as_code(f"Did {unsettled.tool} happen?"))
     asked = workflow.now()

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from stepwell.loop import ending, moves, stopping
+from stepwell.loop import ending, moves, simulation, stopping
 from stepwell.loop.fold import status_of
 from stepwell.schemas import jobs
 from stepwell.schemas.payloads import pack, publish, unpack
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Result, Status
-from stepwell.workflows import acting, beginning, delegating, thinking
+from stepwell.workflows import acting, beginning, delegating, simulating, thinking
 from stepwell.workflows.desk import Desk
 from stepwell.workflows.display import Display
 from stepwell.workflows.handover import Relay
@@ -75,37 +75,45 @@ class AgentRun:
                 continue
             self.journal.tick()
             self.display.refresh()
-            match moves.next_move(run):
-                case moves.Record(event):
-                    work.record(event)
-                case moves.Listen():
-                    await thinking.listen(work, self.mail.oldest())
-                case moves.Understand():
-                    await thinking.understand(work)
-                case moves.Compact(cut):
-                    await thinking.compact(work, cut)
-                case moves.Think():
-                    await thinking.think(work)
-                case moves.Read(calls):
-                    await acting.read(work, calls)
-                case moves.Gate(call):
-                    await acting.gate(work, call)
-                case moves.Repeat(call):
-                    acting.repeat(work, call)
-                case moves.Write(call):
-                    await acting.write(work, call, self.relay.was_reset)
-                case moves.Delegate(call):
-                    await delegating.delegate(work, call, self.relay.ever_reset())
-                case moves.Reconcile(call, write):
-                    await acting.reconcile(work, call, write)
-                case moves.Check():
-                    await thinking.check(work)
-                case moves.Reflect():
-                    await thinking.reflect(work)
-                case moves.Wait():
-                    await self.wait()
-                case moves.Finish():
-                    return await self.finish()
+            if isinstance(move := moves.next_move(run), moves.Finish):
+                return await self.finish()
+            await self.make(move)
+
+    async def make(self, move: moves.Move) -> None:
+        work = self.work
+        match move:
+            case moves.Record(event):
+                work.record(event)
+            case moves.Listen():
+                await thinking.listen(work, self.mail.oldest())
+            case moves.Understand():
+                await thinking.understand(work)
+            case moves.Compact(cut):
+                await thinking.compact(work, cut)
+            case moves.Think():
+                await thinking.think(work)
+            case moves.Read(calls):
+                await acting.read(work, calls)
+            case moves.Gate(call):
+                await acting.gate(work, call)
+            case moves.Repeat(call):
+                acting.repeat(work, call)
+            case moves.Write(call):
+                await acting.write(work, call, self.relay.was_reset)
+            case moves.Delegate(call):
+                await delegating.delegate(work, call, self.relay.ever_reset())
+            case moves.Reconcile(call, write):
+                await acting.reconcile(work, call, write)
+            case moves.Simulate(call):
+                await simulating.simulate(work, call)
+            case moves.WaveThrough():
+                work.record(simulation.waved_through(work.run))
+            case moves.Check():
+                await thinking.check(work)
+            case moves.Reflect():
+                await thinking.reflect(work)
+            case moves.Wait():
+                await self.wait()
 
     async def wait(self) -> None:
         turn = self.desk.turns

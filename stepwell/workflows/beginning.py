@@ -9,7 +9,7 @@ from temporalio.exceptions import ApplicationError
 from stepwell.loop import budgets, hearing
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
-from stepwell.schemas.base import explain
+from stepwell.schemas.base import Json, explain
 from stepwell.schemas.payloads import receive, unpack
 from stepwell.schemas.request import Request
 from stepwell.schemas.state import Change
@@ -22,7 +22,7 @@ async def begin(work: Work, args: Sequence[RawValue]) -> None:
         if info.parent and len(args) == 2:
             parent, args = unpack(ev.Parentage, args[1]), args[:1]
         request = Request.model_validate(receive(args, limits.PAYLOAD_BYTES))
-        inherited = await _inherit(work, request)
+        earlier = await _what_came_before(work, request)
         job = jobs.StartJob(agent=request.agent, request=request)
         terms = Terms(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
         start = await work.do(jobs.START, job, jobs.StartResult, terms)
@@ -34,26 +34,35 @@ async def begin(work: Work, args: Sequence[RawValue]) -> None:
         ev.Started(
             run_id=info.workflow_id,
             origin=f"{info.namespace}/{parent.key if parent else info.first_execution_run_id}",
-            parent=parent,
             user=request.user,
             after=request.after,
+            parent=parent,
+            simulation=request.simulation,
+            recorded_answers=earlier.answers or None,
             spec=start.spec,
             budget=budgets.lowered(start.spec.budget, request.budget),
         )
     )
     if parent and parent.untrusted:
         work.record(ev.StateChanged(change=Change(untrusted=parent.untrusted)))
-    if inherited:
-        work.record(inherited)
-    work.record(hearing.heard(work.run, request.input, start.screened))
+    if earlier.inherited:
+        work.record(earlier.inherited)
+    if not work.run.heard:
+        work.record(hearing.heard(work.run, request.input, start.screened))
 
 
-async def _inherit(work: Work, request: Request) -> ev.Inherited | None:
-    if request.after is None:
-        return None
-    job = jobs.InheritJob(agent=request.agent, user=request.user, after=request.after)
-    terms = Terms(timeout=300, summary=as_code(f"Continue {request.after}"))
-    return (await work.do(jobs.INHERIT, job, jobs.InheritResult, terms)).inherited
+async def _what_came_before(work: Work, request: Request) -> jobs.Earlier:
+    who: Json = {"agent": request.agent, "user": request.user}
+    if request.after:
+        terms = Terms(timeout=300, summary=as_code(f"Continue {request.after}"))
+        job = jobs.InheritJob(**who, after=request.after)
+        return await work.do(jobs.INHERIT, job, jobs.Earlier, terms)
+    if simulation := request.simulation:
+        terms = Terms(timeout=300, summary=as_code(f"Simulate {simulation.source}"))
+        return await work.do(
+            jobs.SIMULATION, jobs.SimulationJob(**who, simulation=simulation), jobs.Earlier, terms
+        )
+    return jobs.Earlier()
 
 
 def _refusal(message: str) -> ApplicationError:

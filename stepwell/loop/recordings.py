@@ -1,0 +1,80 @@
+"""Reads a recording out of a run's events, and finds a call in one."""
+
+from collections.abc import Collection, Sequence
+
+from stepwell.schemas import events as ev
+from stepwell.schemas.base import Json
+from stepwell.schemas.calls import Action
+from stepwell.schemas.cases import RecordedCall, Recording
+from stepwell.schemas.state import Change
+
+
+def recording_of(events: Sequence[ev.Event]) -> Recording:
+    """Only what tools and people brought. What the gate said is for today's gate to say."""
+    recording = Recording()
+    asked: dict[str, Json] = {}
+    verified: dict[str, ev.Verified] = {}
+    reviewed: set[str | None] = set()
+    actions: list[Action] = []
+    for event, following in zip(events, [*events[1:], None], strict=True):
+        match event:
+            case ev.Inherited():
+                recording.inherited = event
+            case ev.Decided():
+                asked = {call.id: call.arguments for call in event.calls}
+            case ev.Verified():
+                verified[event.call] = event
+            case ev.ReviewOpened(review=review) if review.kind == "action":
+                reviewed.add(review.call)
+            case ev.Acted():
+                actions.append(event.action)
+            case ev.Observed(observation=seen) if seen.tool == "ask_user":
+                recording.answers += [seen.text] if seen.status == "responded" else []
+            case ev.Observed(observation=seen) if not seen.same_as:
+                if event.timing or seen.replayed or seen.status in ("rejected", "responded"):
+                    call = RecordedCall(
+                        step=event.step,
+                        asked=asked.get(seen.id, {}),
+                        observation=seen,
+                        change=_stated(following),
+                        verified=verified.get(seen.id),
+                        actions=actions,
+                        reviewed=seen.id in reviewed,
+                    )
+                    recording.calls.append(call)
+                actions = []
+    return recording
+
+
+def _stated(event: ev.Event | None) -> Change | None:
+    """The part of a change that the tool stated. The rest follows from the rules."""
+    if not isinstance(event, ev.StateChanged):
+        return None
+    stated = {
+        name: getattr(event.change, name) for name in ("facts", "retracted", "flags", "unflagged")
+    }
+    return Change(**stated) if any(stated.values()) else None
+
+
+def find(
+    recording: Recording,
+    tool: str,
+    forms: Sequence[Json],
+    *,
+    from_step: int,
+    used: Collection[str | None],
+    reviewed: bool,
+) -> RecordedCall | None:
+    """The next result that this call had, or its last. `forms` are its arguments, raw and validated.
+
+    What a reviewer made of a call holds only if the call needs a reviewer today as well.
+    """
+    found = []
+    for call in recording.calls:
+        seen = call.observation
+        as_it_ran = seen.arguments in forms and seen.status not in ("rejected", "responded")
+        as_asked = call.asked in forms and (reviewed or not call.reviewed)
+        if seen.tool == tool and (as_it_ran or as_asked):
+            found.append(call)
+    unused = (c for c in found if c.step >= from_step and c.observation.id not in used)
+    return next(unused, found[-1] if found else None)

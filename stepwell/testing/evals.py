@@ -1,0 +1,78 @@
+"""Runs a case against an agent as it is today. No write runs, and nobody is asked."""
+
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepwell.agents.agent import Agent
+from stepwell.client import RunFailed, cases
+from stepwell.schemas.base import Json, dumps
+from stepwell.schemas.cases import Case, RecordedReply
+from stepwell.schemas.request import Simulation
+from stepwell.schemas.trace import Trace
+from stepwell.testing.expectations import unmet
+from stepwell.testing.scripted import ModelRequest, Reply, ScriptedModel, fail
+from stepwell.testing.serving import serve
+
+
+@dataclass(frozen=True)
+class Trial:
+    trace: Trace
+    problems: list[str]
+
+
+async def check_case(
+    agent: Agent, case: str | Path, *, live: bool = False, live_reads: bool = False, **options: Any
+) -> Trace:
+    """Run an exported case, and raise AssertionError if it does not go as it expects.
+
+    Args:
+        live: Ask the agent's own model, not the recorded one.
+        live_reads: Run the reads that the case has not recorded.
+        options: For `serve`, such as `server` and `deps`.
+    """
+    loaded = cases.load(Path(case))
+    trial = await try_case(agent, loaded, live=live, live_reads=live_reads, **options)
+    if trial.problems:
+        raise AssertionError("\n- ".join([f"Case {loaded.name} failed:", *trial.problems]))
+    return trial.trace
+
+
+async def try_case(
+    agent: Agent, case: Case, *, live: bool, live_reads: bool, **options: Any
+) -> Trial:
+    async with serve(agent, model=None if live else _recorded_model(case), **options) as client:
+        run_id = f"eval-{uuid.uuid4().hex[:20]}"
+        blob = await client._open_store().put_blob(run_id, case.recording.to_bytes().decode())
+        simulation = Simulation(source=case.name, recording=blob.digest, live_reads=live_reads)
+        request = {"agent": agent.name, "input": case.input, "user": case.user}
+        run = await client._start(request | {"simulation": simulation}, run_id)
+        try:
+            result = await run.result()
+        except RunFailed as error:
+            return Trial(await run.trace(), [str(error)])
+        trace = await run.trace()
+    return Trial(trace, list(unmet(case.expect, trace, result)))
+
+
+def _recorded_model(case: Case) -> ScriptedModel:
+    replies, reflections = iter(case.replies), iter(case.reflections)
+
+    def step(request: ModelRequest) -> Reply:
+        reply = next(replies, None)
+        return _body(reply) if reply else fail(400, "The recorded model has no reply left.")
+
+    def reflect(request: ModelRequest) -> Reply:
+        problems = next(reflections, [])
+        return {"sound": not problems, "problems": problems}
+
+    return ScriptedModel(step, intake=case.intake, reflect=reflect)
+
+
+def _body(reply: RecordedReply) -> Json:
+    """With the tools' own names, which the runtime accepts as it does their aliases."""
+    functions = [{"name": call.tool, "arguments": dumps(call.arguments)} for call in reply.calls]
+    calls = [{"id": "", "type": "function", "function": function} for function in functions]
+    message = {"role": "assistant", "content": reply.text, "tool_calls": calls}
+    return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}

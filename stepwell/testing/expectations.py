@@ -1,0 +1,72 @@
+"""Holds a run against what a case expects."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from stepwell.client.cases import calls_of, reviews_of, verdicts_of
+from stepwell.schemas.base import clip, dumps
+from stepwell.schemas.cases import AskedCall, Expectation, ExpectedAnswer
+from stepwell.schemas.result import Result
+from stepwell.schemas.trace import Trace
+
+
+def unmet(expect: Expectation, trace: Trace, result: Result) -> Iterator[str]:
+    stop = f"{result.status} ({result.stop.reason}) {result.stop.blocker or ''}".strip()
+    if expect.status not in (None, result.status):
+        yield f"status: expected {expect.status}, got {stop}"
+    if expect.stop_reason not in (None, result.stop.reason):
+        yield f"stop_reason: expected {expect.stop_reason}, got {stop}"
+    calls = calls_of(trace)
+    if expect.calls is not None and not _has(_plain(calls), _plain(expect.calls)):
+        yield f"calls: expected {_shown(expect.calls)}, got {_shown(calls)}"
+    for name in sorted({call.tool for call in calls} & set(expect.never_calls)):
+        yield f"never_calls: {name} was called"
+    verdicts = verdicts_of(trace)
+    for wanted in expect.verdicts:
+        if wanted not in verdicts:
+            given = ", ".join(each.verdict for each in verdicts if each.tool == wanted.tool)
+            yield f"verdicts: expected {wanted.verdict} on {wanted.tool}, got {given or 'none'}"
+    if expect.reviews is not None and expect.reviews != reviews_of(trace):
+        yield f"reviews: expected {expect.reviews}, got {reviews_of(trace)}"
+    yield from _unmet_by_answer(expect.answer, result)
+
+
+def _unmet_by_answer(expect: ExpectedAnswer, result: Result) -> Iterator[str]:
+    answer = result.answer or ""
+    shown = dumps(clip(answer, 200))
+    for text in expect.contains:
+        if text.casefold() not in answer.casefold():
+            yield f"answer: {dumps(text)} is not in {shown}"
+    for text in expect.lacks:
+        if text.casefold() in answer.casefold():
+            yield f"answer: {dumps(text)} is in {shown}"
+    if expect.matches and not re.search(expect.matches, answer):
+        yield f"answer: {expect.matches} does not match {shown}"
+    if expect.output is not None and not _has(result.output, expect.output):
+        yield f"output: expected {dumps(expect.output)}, got {clip(dumps(result.output), 300)}"
+
+
+def _has(got: Any, wanted: Any) -> bool:
+    """An object may have more fields. An amount is the same whether a number or a text."""
+    if isinstance(wanted, dict):
+        return isinstance(got, dict) and all(
+            k in got and _has(got[k], v) for k, v in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return isinstance(got, list) and len(got) == len(wanted) and all(map(_has, got, wanted))
+    if isinstance(got, str) and isinstance(wanted, str):
+        return got == wanted
+    try:
+        return Decimal(str(got)) == Decimal(str(wanted))
+    except InvalidOperation:
+        return got is wanted
+
+
+def _plain(calls: list[AskedCall]) -> list[Any]:
+    return [call.model_dump() for call in calls]
+
+
+def _shown(calls: list[AskedCall]) -> str:
+    return clip(", ".join(f"{call.tool}({dumps(call.arguments)})" for call in calls) or "none", 600)
