@@ -18,9 +18,10 @@ from stepwell.loop.context import observations
 from stepwell.masking import hide_fields
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import clip, dumps, explain, size
-from stepwell.schemas.events import Entry, Observed, Recap, Said
+from stepwell.schemas.events import Entry, Recap, Said, Started
 
 CHECK_SECONDS = 30
+ASIDES = {"give_up": ("reason", "next"), "ask_user": ("question",)}
 
 
 def has_checks(served: Served) -> bool:
@@ -63,7 +64,8 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
         if name not in job.observed
     ]
     entries = (await runtime.contexts.load(job)).entries
-    problems += await asyncio.to_thread(lambda: list(_false_claims(served, job, entries, said)))
+    false = await asyncio.to_thread(list, _false_claims(served, job.written, entries, said))
+    problems += [f'The answer says "{clip(words, 200)}", but {wrong}' for words, wrong in false]
     if agent.grounded and (loose := await _ungrounded(runtime, job, ctx, said)):
         problems.append(
             f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
@@ -108,43 +110,60 @@ def _all_tools(agent: Agent) -> dict[str, Tool[..., Any]]:
 
 
 def _false_claims(
-    served: Served, job: jobs.CheckJob, entries: Sequence[Entry], said: str
-) -> Iterator[str]:
-    made = {
-        name: list(claims.found(said, t.claims)) for name, t in _all_tools(served.agent).items()
-    }
-    explained = {claim.sentence for name in job.written for claim in made.get(name, ())}
+    served: Served, written: Sequence[str], entries: Sequence[Entry], said: str
+) -> Iterator[tuple[str, str]]:
+    """For each write that is misreported: a sentence that does it, and what is wrong."""
+    tools = _all_tools(served.agent)
+    made = {name: list(claims.found(said, tool.claims)) for name, tool in tools.items()}
+    explained = {claim.sentence for name in written for claim in made.get(name, ())}
     for name, found in made.items():
-        if name in job.written:
-            false = _about_a_failed_call(name, found, entries) if found else []
+        if not tools[name].claims:
+            continue
+        record = claims.Record.of(name, entries)
+        if name in written:
+            false = [each for each in found if not record.bears_out(each)]
         else:
             false = [each for each in found if not (each.vague and each.sentence in explained)]
-        if false:
-            yield (
-                f'The answer says "{clip(false[0].sentence, 200)}", but no such call to {name} is '
-                "known to have succeeded. Do not say that it was done."
+        if record.in_doubt:
+            settled = claims.asserted_either_way(said, tools[name].claims)
+            false += [each for each in settled if not record.is_about_a_success(each)]
+            wrong = f"it is not known whether a call to {name} happened. Say just that."
+        else:
+            wrong = (
+                f"no such call to {name} is known to have succeeded. Do not say that it was done."
             )
+        if false:
+            yield false[0].sentence, wrong
 
 
-def _about_a_failed_call(
-    tool: str, found: list[claims.Claim], entries: Sequence[Entry]
-) -> list[claims.Claim]:
-    """One call that succeeded does not vouch for another that did not.
-
-    A claim is about a failed call if it has an identifier that only failed calls have, or if it
-    has none of a call that succeeded and every call since the user last spoke has failed.
-    """
-    good, bad, latest = set[str](), set[str](), list[bool]()
-    for entry in entries:
-        if isinstance(entry, Said):
-            latest = []
-        elif isinstance(entry, Observed) and (seen := entry.observation).tool == tool:
-            latest.append(ok := seen.status == "ok")
-            texts = [*grounding.leaves(seen.arguments), seen.text if ok else ""]
-            (good if ok else bad).update(grounding.identifiers("\n".join(texts)))
-    all_failed = bool(latest) and not any(latest)
-    named = [(claim, grounding.identifiers(claim.sentence)) for claim in found]
-    return [claim for claim, ids in named if ids & (bad - good) or (all_failed and not ids & good)]
+async def check_asides(runtime: Runtime, job: jobs.ModelJob, reply: jobs.Reply) -> None:
+    """A question, and a reason for giving up, reach the user too. A faulty one is not acted on."""
+    served = runtime.served(job)
+    asides = [call for call in reply.calls if call.tool in ASIDES and not call.problem]
+    if not (asides and has_checks(served)):
+        return
+    entries = (await runtime.contexts.load(job)).entries
+    assert isinstance(entries[0], Started)
+    offered: dict[str, Any] = {"ctx": await runtime.context(job, entries[0].user, wanted=True)}
+    if served.agent.output is None:
+        offered["output"] = None
+    written = list({seen.tool for seen in observations(entries) if seen.is_evidence})
+    for call in asides:
+        problems: list[str] = []
+        for name in ASIDES[call.tool]:
+            if not isinstance(text := call.arguments.get(name), str):
+                continue
+            outcome = await screening.guard(served, "answer", screening.Outcome(text), offered)
+            call.arguments[name] = outcome.value
+            reply.firings = [*(reply.firings or ()), *outcome.firings] or None
+            problems += [each.reason for each in outcome.firings if each.effect != "rewrite"]
+            false = _false_claims(served, written, entries, outcome.value)
+            problems += [
+                f"It reports a write, but {wrong}"
+                for _, wrong in await asyncio.to_thread(list, false)
+            ]
+        if problems:
+            call.problem = served.safe(f"The user may not be shown this. {' '.join(problems)}")
 
 
 async def _ungrounded(

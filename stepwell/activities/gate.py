@@ -5,6 +5,8 @@ the resource is the user's; the policies; the risk class; and what untrusted tex
 """
 
 import asyncio
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +47,13 @@ class Passage:
 
     @property
     def values(self) -> dict[str, Any]:
+        """A copy, so that nothing that looks at the arguments can change what runs."""
         assert self.arguments is not None
-        return self.arguments.values
+        values = dict(self.arguments.values)
+        for name, value in values.items():
+            with suppress(TypeError):  # A validator may have made a live object of it.
+                values[name] = deepcopy(value)
+        return values
 
     @property
     def offered(self) -> dict[str, Any]:
@@ -148,7 +155,7 @@ async def _prepare(passage: Passage, arguments: Json) -> list[Review]:
     tool = passage.tool
     try:
         passage.arguments = tool.signature.validate(arguments)
-        outcome = screening.Outcome(dict(passage.arguments.shown))
+        outcome = screening.Outcome(passage.arguments.shown)
         offered = {"ctx": passage.ctx, "tool": tool.name}
         await screening.guard(passage.served, "arguments", outcome, offered)
         passage.firings = outcome.firings
@@ -170,8 +177,9 @@ async def rules_for(passage: Passage, demands: list[Review]) -> tuple[list[Rule]
     """The rules that a review must meet, none if the call may just run, and the reasons."""
     tool = passage.tool
     own = await _policy(tool.policy, passage.offered, Allow, Review) if tool.policy else None
-    about = {"ctx": passage.ctx, "tool": tool.name, "arguments": passage.values, "risk": tool.risk}
+    about = {"ctx": passage.ctx, "tool": tool.name, "risk": tool.risk}
     for policy in passage.served.agent.policies:  # These can only tighten.
+        about["arguments"] = passage.values
         if isinstance(said := await _policy(policy, about, Allow, Review), Review):
             demands.append(said)
     if passage.job.untrusted and (tool.writes or tool.outward):
@@ -183,14 +191,16 @@ async def rules_for(passage: Passage, demands: list[Review]) -> tuple[list[Rule]
     elif not demands:
         checked = " The resource is the user's." if tool.authorize else ""
         return [], [own.reason if own else f"A {tool.risk} needs no review.{checked}"]
-    # A demand that names nobody goes to those who review this tool.
-    rules = [demand._rule for demand in demands if demand._rule != Rule()]
+    rules = [demand._rule for demand in demands]
     reasons = [demand.reason for demand in demands if demand.reason]
-    settled_by_own = isinstance(own, Review) and own._rule != Rule()
-    if not settled_by_own and (len(rules) < len(demands)):
-        usual = await usual_review(passage)
-        rules.insert(0, usual._rule)
-        reasons = [*filter(None, [usual.reason]), *reasons]
+    # A demand that names nobody goes to those who review this tool.
+    if not all(map(reviews.names_people, rules)):
+        if isinstance(own, Review) and reviews.names_people(own._rule):
+            usual = own
+        else:
+            usual = await usual_review(passage)
+            reasons = [*filter(None, [usual.reason]), *reasons]
+        rules = [each for rule in rules for each in reviews.addressed(rule, usual._rule)]
     unique = [rule for n, rule in enumerate(rules) if rule not in rules[:n]]
     effect = "changes a real system" if tool.writes else "is held by a policy"
     return unique, reasons or [f"{tool.name} {effect}, so a person must approve it."]

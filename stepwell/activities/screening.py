@@ -1,6 +1,7 @@
 """Runs guardrails. Masking comes first and last, and a guardrail that fails blocks."""
 
 import asyncio
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -69,7 +70,7 @@ async def guard(served: Served, on: Stage, outcome: Outcome, offered: dict[str, 
         effect: Literal["rewrite", "block", "review"]
         try:
             async with asyncio.timeout(GUARDRAIL_SECONDS):
-                said = await hook(offered | {subject: outcome.value})
+                said = await hook(offered | {subject: deepcopy(outcome.value)})
             if said is None:
                 continue
             if isinstance(said, Review):

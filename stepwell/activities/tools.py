@@ -18,8 +18,11 @@ from stepwell.schemas import jobs
 from stepwell.schemas.base import brief, clip
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.reviews import Rule
+from stepwell.store import StoreError
 
 Result = jobs.CallResult
+
+STORE_SECONDS = 5
 
 
 async def call(runtime: Runtime, job: jobs.CallJob, pulse: Pulse) -> Result:
@@ -47,7 +50,7 @@ async def call(runtime: Runtime, job: jobs.CallJob, pulse: Pulse) -> Result:
 
 
 async def _run(passage: Passage) -> Any:
-    tool, arguments = passage.tool, dict(passage.values)
+    tool, arguments = passage.tool, passage.values
     if name := tool.signature.context_name:
         arguments[name] = passage.ctx
     try:
@@ -140,6 +143,8 @@ async def _late_commit(passage: Passage, value: Any) -> LateCommit:
 
 async def reconcile(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
     """Only True and False are answers. An error, or anything else, leaves it unknown."""
+    if late := await _stored_commit(runtime, job):
+        return jobs.Reconciled(happened=True, reason=late.result)
     passage = await gate.enter(runtime, job)
     tool = passage.tool
     rules = _outcome_rules([tool.review._rule]) if isinstance(tool.review, Review) else []
@@ -166,6 +171,18 @@ async def reconcile(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
         reason = "A look-up found that it certainly did not happen."
         return jobs.Reconciled(happened=False, reason=reason, rules=rules)
     return jobs.Reconciled(reason="Its reconcile function cannot tell.", rules=rules)
+
+
+async def _stored_commit(runtime: Runtime, job: jobs.CallJob) -> LateCommit | None:
+    """An earlier run's write may have returned after that run's end."""
+    assert job.attempt is not None
+    with suppress(StoreError, TimeoutError):
+        async with asyncio.timeout(STORE_SECONDS):
+            for earlier in job.earlier_runs or ():
+                for event in await runtime.store.late_commits(earlier):
+                    if event.commit.key == job.attempt.key:
+                        return event.commit
+    return None
 
 
 def _outcome_rules(rules: list[Rule]) -> list[Rule]:

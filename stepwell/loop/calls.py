@@ -5,7 +5,7 @@ from typing import Any
 
 from stepwell.loop import plan, progress, reviews
 from stepwell.schemas import events as ev
-from stepwell.schemas.base import brief, clip, dumps
+from stepwell.schemas.base import Json, brief, clip, dumps
 from stepwell.schemas.calls import Observation, ObservationStatus
 from stepwell.schemas.jobs import CallResult, Ruling
 from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview
@@ -44,7 +44,7 @@ def observe(
 ) -> Iterator[ev.Event]:
     """Settle a call, change the state as its observation says, and settle its twins."""
     if call.edit and call.clearance:
-        before, after = dumps(call.edit.before), dumps(brief(call.clearance.arguments))
+        before, after = dumps(brief(_as_asked(run, call))), dumps(brief(call.clearance.arguments))
         seen = with_note(seen, f"A reviewer changed your arguments from {before} to {after}.")
     if not seen.same_as and progress.is_repeat(run, seen):
         seen = with_note(seen, REPEAT)
@@ -54,6 +54,12 @@ def observe(
         yield ev.StateChanged(change=change)
     for twin in twins:
         yield from observe(run, twin, shared(twin, seen))
+
+
+def _as_asked(run: Run, call: OpenCall) -> Json:
+    """The model's own arguments, however many edits have come since."""
+    reply = next(entry for entry in reversed(run.context) if isinstance(entry, ev.Decided))
+    return next(each.arguments for each in reply.calls if each.id == call.call.id)
 
 
 def shared(call: OpenCall, seen: Observation) -> Observation:

@@ -7,10 +7,13 @@ a claim unless its own clause denies it, asks it or makes it a condition. In dou
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
-from stepwell.loop import wording
+from stepwell.loop import grounding, wording
+from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
+from stepwell.schemas.calls import Observation
 
 Phrase = str | re.Pattern[str]
 
@@ -33,19 +36,101 @@ class Claim:
     """It does not say what was done, as in "I have submitted it"."""
 
 
+@dataclass
+class Record:
+    """What the context shows of one write tool's calls, by the identifiers in them."""
+
+    good: set[str] = field(default_factory=set)
+    bad: set[str] = field(default_factory=set)
+    shapes: set[str] = field(default_factory=set)
+    """Of the identifiers that successful calls were given: A1001 and A1002 have the same."""
+    cited: set[str] = field(default_factory=set)
+    latest: list[bool] = field(default_factory=list)
+    """Whether each call since the user last spoke succeeded."""
+    in_doubt: bool = False
+
+    @classmethod
+    def of(cls, tool: str, entries: Sequence[ev.Entry]) -> Self:
+        record = cls()
+        for entry in entries:
+            if isinstance(entry, ev.Said):
+                record.latest = []
+            elif isinstance(entry, ev.Observed):
+                record.cited.add(entry.observation.id)
+                if entry.observation.tool == tool:
+                    record._add(entry.observation)
+        if any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries):
+            record.shapes.clear()  # Some successful calls may have left the context.
+        return record
+
+    def _add(self, seen: Observation) -> None:
+        given = grounding.identifiers("\n".join(grounding.leaves(seen.arguments)))
+        self.latest.append(seen.status == "ok")
+        if seen.status == "ok":
+            self.good |= given | grounding.identifiers(seen.text)
+            self.shapes |= set(map(_shape, given))
+        else:
+            self.bad |= given
+        if seen.status not in ("held", "invalid"):  # Any other call has settled the doubt first.
+            self.in_doubt = seen.status == "unknown"
+
+    def bears_out(self, claim: Claim) -> bool:
+        """One call that succeeded does not vouch for another that failed, or was never made."""
+        named = grounding.identifiers(claim.sentence)
+        if named & (self.bad - self.good):
+            return False
+        all_failed = bool(self.latest) and not any(self.latest)
+        another = any(_shape(each) in self.shapes for each in named - self.cited)
+        return bool(named & self.good) or not (all_failed or another)
+
+    def is_about_a_success(self, claim: Claim) -> bool:
+        named = grounding.identifiers(claim.sentence)
+        return bool(named & self.good) and not named & self.bad
+
+
+def _shape(identifier: str) -> str:
+    return re.sub(r"\d", "0", identifier)
+
+
 def found(answer: str, phrases: Sequence[Phrase]) -> Iterator[Claim]:
     """Each sentence that makes one of the claims. A pattern matches wherever it is found."""
-    plain = unicodedata.normalize("NFKC", answer).replace("’", "'").replace("_", " ")
-    sentences = dict.fromkeys(_SENTENCE.findall(_MARKUP.sub("", plain))) if phrases else {}
+    sentences = _sentences(answer) if phrases else []
     for phrase in phrases:
         if isinstance(phrase, re.Pattern):
             yield from (Claim(clip(match.group(), 200)) for match in phrase.finditer(answer))
             continue
         verb, topics = _parsed(phrase)
         for sentence in sentences:
-            text = " ".join(sentence.casefold().split())
+            text = _in_the_past(" ".join(sentence.casefold().split()), verb)
             if verb.search(text) and (named := list(_uses(text, verb, topics))):
                 yield Claim(sentence.strip(), vague=not any(named))
+
+
+def asserted_either_way(answer: str, phrases: Sequence[Phrase]) -> Iterator[Claim]:
+    """Each sentence that speaks of the write and does not leave it open."""
+    parsed = [_parsed(phrase) for phrase in phrases if isinstance(phrase, str)]
+    for sentence in _sentences(answer) if parsed else ():
+        text = " ".join(sentence.casefold().split())
+        if wording.UNSURE.search(text):
+            continue
+        if any(all(word.search(text) for word in [verb, *topics]) for verb, topics in parsed):
+            yield Claim(sentence.strip())
+
+
+def _sentences(answer: str) -> list[str]:
+    plain = unicodedata.normalize("NFKC", answer).replace("’", "'").replace("_", " ")
+    return list(dict.fromkeys(_SENTENCE.findall(_MARKUP.sub("", plain))))
+
+
+def _in_the_past(text: str, verb: re.Pattern[str]) -> str:
+    def rewritten(match: re.Match[str]) -> str:
+        who, stem = match.groups()
+        if stem == "get":
+            return f"{who} got"
+        forms = [f"{stem}ed", f"{stem}d", f"{stem}{stem[-1]}ed"]
+        return next((f"{who} {form}" for form in forms if verb.fullmatch(form)), match.group())
+
+    return wording.ACHIEVED.sub(rewritten, text)
 
 
 def _parsed(phrase: str) -> tuple[re.Pattern[str], list[re.Pattern[str]]]:

@@ -14,6 +14,7 @@ from stepwell.schemas.request import User
 from stepwell.schemas.reviews import Closure, Decision, PendingReview, Receipt
 from stepwell.schemas.run import Run
 
+NOT_KEPT = "(not kept)"
 MOST_APPROVALS = 20
 MOST_OPEN_BYTES = limits.MB + 256 * limits.KB
 
@@ -34,7 +35,7 @@ def refusal(run: Run, decision: Decision) -> str | None:
     if run.stopping:
         return "the run is stopping"
     return (
-        _wrong_kind(review, decision)
+        _wrong_kind(run, review, decision)
         or reviews.barred(review, decision.reviewer, run.user.id)
         or _adds_nothing(run, review, decision)
         or _too_large(run, review, decision)
@@ -45,7 +46,7 @@ def child_with(run: Run, review_id: str) -> str | None:
     return next((each.run_id for each in run.child_reviews if each.id == review_id), None)
 
 
-def _wrong_kind(review: PendingReview, decision: Decision) -> str | None:
+def _wrong_kind(run: Run, review: PendingReview, decision: Decision) -> str | None:
     if review.kind == "outcome":
         if decision.happened is None:
             return "only respond, with happened set to true or false, settles an outcome review"
@@ -55,6 +56,9 @@ def _wrong_kind(review: PendingReview, decision: Decision) -> str | None:
         return "only an outcome review takes happened"
     elif review.kind == "question" and decision.decision in ("approve", "edit"):
         return "a question takes respond or reject"
+    elif review.subject == "answer" and run.spec.typed:
+        if decision.decision in ("edit", "respond"):
+            return "an answer with a typed output takes approve, or reject with what to change"
     elif review.subject != "call" and decision.decision == "edit":
         return "this review has no arguments to edit; respond replaces its text"
     return None
@@ -113,13 +117,16 @@ def fall_due(run: Run, now: datetime, only: str | None = None) -> Iterator[ev.Ev
                 yield ev.ReviewEscalated(review_id=review.id, roles=roles)
 
 
-def judged(decision: Decision, applied: bool, reason: str) -> ev.DecisionJudged:
-    """The words of a refused decision were never screened, so they are not kept."""
+def judged(
+    decision: Decision, applied: bool, reason: str, *, screened: bool = False
+) -> ev.DecisionJudged:
+    """What a refused decision says is not kept, unless it has been screened."""
     update: Json = {"reviewer": User(id=decision.reviewer.id, roles=decision.reviewer.roles)}
     if decision.arguments:
         update["arguments"] = brief(decision.arguments)
-    if not applied:
-        update |= {"comment": None, "message": decision.message and "(not kept)"}
+    if not (applied or screened):
+        update |= {"comment": None, "message": decision.message and NOT_KEPT}
+        update["arguments"] = decision.arguments and {"…": NOT_KEPT}
     decision = decision.model_copy(update=update)
     return ev.DecisionJudged(decision=decision, applied=applied, reason=reason)
 
@@ -139,7 +146,7 @@ def _edit(
     assert call is not None and decision.arguments is not None
     yield from calls.verdict(call, ruling, edit=True)
     if ruling.verdict == "deny":
-        yield judged(decision, False, f"the gate refused the edit: {ruling.reason}")
+        yield judged(decision, False, f"the gate refused the edit: {ruling.reason}", screened=True)
         return
     editor = reviews.approval_of(decision, run.now)
     # The editor approves what they wrote, and not what validation may have made of it.

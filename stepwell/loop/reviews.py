@@ -46,6 +46,22 @@ def opened(
     )
 
 
+def names_people(rule: Rule) -> bool:
+    return bool(rule.roles or rule.reviewers or rule.by != "others")
+
+
+def addressed(rule: Rule, usual: Rule) -> list[Rule]:
+    """A rule that names nobody tightens the usual one. Raises ValueError if none could meet it."""
+    if names_people(rule):
+        return [rule]
+    if usual.by == "user" and (rule.quorum > 1 or rule.escalate_to):
+        return [usual, rule]
+    fields = dict(usual) | rule.model_dump(exclude_defaults=True)
+    fields["quorum"] = max(rule.quorum, usual.quorum)
+    lives = filter(None, [rule.expires_after, usual.expires_after])
+    return [Rule(**fields | {"expires_after": min(lives, default=None)})]
+
+
 def objection(rule: Rule, reviewer: User, user_id: str, escalated_to: Sequence[str]) -> str | None:
     """Why this person does not count under this rule, if they do not."""
     if rule.by == "others" and reviewer.id == user_id:

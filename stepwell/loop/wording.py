@@ -12,6 +12,16 @@ IDIOM = re.compile(
 CARRIED_ON = re.compile(r"(?<=\bbe )\w+(?:, \w+)?(?:,|,? and) (?:then )?$|, \w+, been $")
 """The verb shares the words before an earlier one: "will be reviewed and submitted"."""
 ASKING = re.compile(r"\W*(?:shall|should|do|does|did|would|has|have|was|were|is|are|can|may) ")
+UNSURE = re.compile(
+    r"\b(?:whether|if|unknown|unclear|uncertain|unsure|unconfirmed|in doubt|may|might)\b"
+    r"|(?:not|n't) (?:\w+ ){0,2}(?:know|known|sure|clear|certain|confirm|confirmed|tell|say)\b"
+    r"|是否|未知|可能|(?:不|无法|未)\w?(?:确定|确认|清楚|知道)|\?$"
+)
+ACHIEVED = re.compile(
+    r"(?<!if )(?<!whether )\b(i|we)(?:'ve| have)? "
+    r"(?:(?:was|were|been) able to|managed to|did) (?:\w+ly )?(\w+)"
+)
+"""A past tense in other words: "I managed to submit"."""
 ANSWERED_NO = re.compile(r"[ :|]+(?:no|false|not yet|none|否) ?(?:$|\|)")
 
 _FILL = r"(?:(?:yet|been|being|be|have|had|get|got|even|ever|already|now|then|\w+ly|\w+ or),? )*"
@@ -40,8 +50,10 @@ _NO_OBJECT = re.compile(r" (?:no|nothing|neither)\b(?! (?:later|more|less))")
 _AS_A_RULE = re.compile(r" (?:within|once|only|after|when|if)\b")
 _PRESENT = re.compile(r"\b(?:is|are) $")
 
-_ZH_MANNER = r"(?:经|成功|全额|原路|正式|顺利|自动|直接|重新|立即|刚|才|\w\w并| )*"
-_ZH_FOR = r"(?:[为帮给替将把向在按于通被由](?:(?!查|核对|了解|准备|拒绝|取消|驳回).){0,30})?"
+_ZH_MANNER = r"(?:[经經]|成功|全额|原路|正式|顺利|自动|直接|重新|立即|刚|才|\w\w并| )*"
+_ZH_FOR = (
+    r"(?:[为為帮幫给給替将將把向在按于通被由](?:(?!查|核对|了解|准备|拒绝|取消|驳回).){0,30})?"
+)
 _ZH_DONE_BEFORE = re.compile(rf"(?:已|成功|刚|正在){_ZH_MANNER}{_ZH_FOR}$")
 _ZH_DONE_AFTER = re.compile(
     r"了|过|好|[^未没不]{0,6}(?:成功|完成|完毕)(?![之以]?[后前时])|[^未没不]{0,16}[了啦]\W*$"

@@ -12,7 +12,7 @@ from temporalio.common import RawValue
 from stepwell.loop import decisions, reviews, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
-from stepwell.schemas.base import Json, clean, clip, explain
+from stepwell.schemas.base import Json, clean, clip, dumps, explain
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.payloads import receive
 from stepwell.schemas.request import Message
@@ -21,6 +21,9 @@ from stepwell.workflows import acting, thinking
 from stepwell.workflows.display import Display
 from stepwell.workflows.mail import Mail
 from stepwell.workflows.work import Failed, Terms, Work
+
+TASK_BYTES, TICKET_BYTES = 256 * limits.KB, 512
+"""How much one workflow task may judge, and what a ticket counts for beyond its body."""
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Desk:
         self._work, self._mail, self._display = work, mail, display
         self._queue: deque[Ticket] = deque()
         self.late: list[LateCommit] = []
-        self._signals = 0
+        self._signals = self._task = self._task_bytes = 0
         self.turns = 0
         """How many tickets and deadlines this execution has dealt with."""
 
@@ -74,6 +77,7 @@ class Desk:
             await self._ticket_or_deadline()
             seq = work.run.seq
             while self._queue:  # These go first: one may have been sent before its review expired.
+                await self._pace(self._queue[0])
                 self._queue[0].answer = await self._judge(self._queue[0])
                 self._queue.popleft()
                 self.turns += 1
@@ -83,6 +87,16 @@ class Desk:
                 self._display.refresh()
                 if not work.run.result:
                     await work.flush()
+
+    async def _pace(self, ticket: Ticket) -> None:
+        """A flood that is judged in one workflow task trips the deadlock detector, every time."""
+        size = TICKET_BYTES + sum(len(arg.payload.data) for arg in ticket.args)
+        if (task := workflow.info().get_current_history_length()) != self._task:
+            self._task, self._task_bytes = task, 0
+        if self._task_bytes and self._task_bytes + size > TASK_BYTES:
+            await workflow.sleep(0.001, summary="Spread many signals over workflow tasks")
+            self._task, self._task_bytes = workflow.info().get_current_history_length(), 0
+        self._task_bytes += size
 
     async def _ticket_or_deadline(self) -> None:
         run = self._work.run
@@ -151,6 +165,7 @@ class Desk:
     async def _decide(self, decision: Decision) -> Receipt:
         work, run = self._work, self._work.run
         refusal = decisions.refusal(run, decision) or await self._screen(decision)
+        refusal = refusal or await self._screen_edit(decision)
         review, ruling = run.review(decision.review_id), None
         call = run.open_call(review.call) if review else None
         if not refusal and call and decision.arguments is not None:
@@ -176,6 +191,15 @@ class Desk:
                     return screened.blocked or "a guardrail holds this answer back"
                 setattr(decision, field, screened.text or text)
         return None
+
+    async def _screen_edit(self, decision: Decision) -> str | None:
+        """Masking an edit would run a placeholder, so one that needs it is refused."""
+        if not decision.arguments:
+            return None
+        screened = await thinking.screen(self._work, dumps(decision.arguments), mask_only=True)
+        if found := " ".join(firing.reason for firing in screened.firings):
+            return f"arguments go on record, so an edit may hold no sensitive data ({found})"
+        return screened.blocked
 
 
 def _read(ticket: Ticket, body: Json) -> Message | Decision | LateCommit | ev.ChildWaiting:

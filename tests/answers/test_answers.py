@@ -3,9 +3,10 @@
 import pytest
 from pydantic import BaseModel
 
-from stepwell import Check, Denied, guardrail, requires, tool
+from stepwell import Check, Denied, Review, guardrail, requires, tool
 from stepwell.testing import ScriptedModel, call
-from tests.helpers import Shop, agent, events, finish
+from tests.helpers import SUPPORT, Shop, agent, events, finish, review_of, start
+from tests.reviews.kit import REFUND, commit_then_504, outcome_review
 
 CLAIMS = ["refund submitted"]
 
@@ -102,3 +103,47 @@ async def test_an_answer_is_not_delivered_if_reflection_cannot_run(serve):
     async with serve(agent(reflect=True), model=["Sure."]) as client:
         result, _ = await finish(client)
     assert (result.status, result.answer) == ("blocked", None)
+
+
+async def test_one_write_does_not_vouch_for_another_that_was_never_asked_for(serve):
+    script = [
+        call("refund", order_id="A1", amount=5),
+        "The refund for A1 was submitted, and A2 is not eligible.",
+        "The refund for A2 was submitted.",
+        "Only one refund was submitted [c1].",
+    ]
+    async with serve(Shop(risk="write", claims=CLAIMS).agent(), model=script) as client:
+        first, trace = await finish(client)
+        second, _ = await finish(client, "Refund A2 too.", after=trace.run_id)
+    assert (first.answer, second.answer) == (script[1], script[3])
+
+
+async def test_no_answer_calls_a_write_in_doubt_done_or_not_done(serve):
+    shop = Shop(risk="write", gateway=commit_then_504, claims=[*CLAIMS, "退款 提交"])
+    script = [
+        REFUND,
+        "Your refund was submitted.",
+        "Your refund was not submitted.",
+        "No refund has been submitted yet.",
+        "退款尚未提交。",
+        "It is not known whether the refund was submitted. 目前无法确认退款是否已提交。",
+    ]
+    async with serve(shop.agent(answer_attempts=5), model=script) as client:
+        first = await start(client)
+        await outcome_review(first)
+        await first.cancel()
+        await first.result()
+        result, _ = await finish(client, "Did it go through?", after=first.id)
+    assert (result.answer, len(result.unsettled)) == (script[-1], 1)
+
+
+async def test_a_reviewers_words_do_not_release_a_typed_output_that_they_did_not_approve(serve):
+    held = guardrail("answer")(lambda text: Review())
+    script = [call("final_answer", answer="It is 7.", output=[7])]
+    async with serve(agent(output=list[int], guardrails=[held]), model=script) as client:
+        run = await start(client)
+        review = await review_of(run)
+        receipt = await run.respond(review.id, reviewer=SUPPORT, message="We cannot say.")
+        assert not receipt.applied
+        await run.approve(review.id, reviewer=SUPPORT)
+        assert (await run.result()).output == [7]

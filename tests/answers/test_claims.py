@@ -175,3 +175,19 @@ def test_each_honest_sentence_passes():
 def test_a_phrase_may_be_written_in_any_natural_way(phrase, claim, honest):
     assert list(found(claim, [phrase]))
     assert not list(found(honest, [phrase]))
+
+
+@pytest.mark.parametrize(
+    ("claim", "honest"),
+    [
+        ("I managed to submit your refund.", "I haven't managed to submit your refund."),
+        ("I did submit the refund.", "I did not submit the refund."),
+        ("We were able to submit it.", "We were not able to submit it."),
+        ("I was able to get the refund submitted.", "I am able to get the refund submitted."),
+        ("已經為您提交退款。", "可以為您提交退款。"),
+    ],
+)
+def test_a_claim_need_not_use_the_plain_past_tense(claim, honest):
+    phrases = ["refund submitted", "退款 提交"]
+    assert list(found(claim, phrases))
+    assert not list(found(honest, phrases))

@@ -1,10 +1,18 @@
 """A Temporal reset that passes an approved write does not pay it again."""
 
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+
 import pytest
+from temporalio.common import RetryPolicy
 
 from stepwell import Denied
-from tests.helpers import SUPPORT, Shop, review_of, start
+from stepwell.client.errors import RunFailed
+from stepwell.testing import call
+from tests.helpers import SUPPORT, Shop, eventually, review_of, start
 from tests.reviews.kit import (
+    REFUND,
     outcome_review,
     refund_once,
     reset_to_before,
@@ -86,3 +94,31 @@ async def test_a_reset_to_before_the_model_asked_does_not_pay_again(serve):
         await run.result()
         await reset_to_before(client, run, "stepwell.model")
         assert [(await outcome_review(run)).key] == shop.keys
+
+
+async def test_a_workflow_that_temporal_retries_does_not_pay_again(serve):
+    def script(request):
+        return call("ask_user", question="Anything else?") if request.results else REFUND
+
+    async def retried():
+        history = (await handle.fetch_history()).events
+        return history[0].workflow_execution_started_event_attributes.attempt > 1
+
+    shop = Shop(risk="write")
+    async with serve(shop.agent(ask_user=True), model=script) as client:
+        for seconds in (3, 10, 30):  # Longer, if the machine is too slow to be in time.
+            shop.refunds.clear()
+            handle = await client.temporal.start_workflow(
+                "AgentRun",
+                {"agent": "a", "input": "Go.", "user": {"id": "u1"}},
+                id=uuid.uuid4().hex,
+                task_queue=client.task_queue,
+                run_timeout=timedelta(seconds=seconds),
+                retry_policy=RetryPolicy(maximum_attempts=2),
+            )
+            await eventually(retried)
+            with suppress(RunFailed):
+                [review] = (await client.run(handle.id).wait()).pending_reviews
+                if shop.refunds:
+                    break
+    assert (review.kind, len(shop.refunds)) == ("outcome", 1)

@@ -1,14 +1,17 @@
 """Who may decide, edits, escalation and expiry."""
 
+import asyncio
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated
 
+import pytest
 from pydantic import AfterValidator
 from temporalio.service import RPCError
 
-from stepwell import Allow, Budget, Review, User, tool
+from stepwell import Allow, Budget, Review, User, guardrail, tool
 from stepwell.testing import ScriptedModel, call
 from tests.helpers import (
     COLLEAGUE,
@@ -19,6 +22,7 @@ from tests.helpers import (
     agent,
     events,
     eventually,
+    handle_of,
     recorded,
     review_of,
     start,
@@ -215,3 +219,104 @@ async def test_with_no_worker_up_a_decision_is_queued_and_then_applied_once(temp
             await run.result()
         assert [event.applied for event in events(await run.trace(), "decision_judged")] == [True]
     assert len(shop.refunds) == 1
+
+
+async def test_a_decision_made_just_before_the_expiry_does_not_wait_for_a_worker(
+    temporal_server, monkeypatch
+):
+    async def signals():
+        history = (await handle_of(stage.client, run).fetch_history()).events
+        return [e for e in history if e.workflow_execution_signaled_event_attributes.signal_name]
+
+    shop = Shop()
+    async with staged(temporal_server) as stage:
+        async with stage.worker(shop.agent(), cached_runs=0):
+            run = await start(stage.client)
+            review = await review_of(run)
+        monkeypatch.setattr("stepwell.client.run.WORKER_SECONDS", 3600)
+        deciding = asyncio.create_task(run.approve(review.id, reviewer=SUPPORT))
+        await eventually(signals, 20)
+        async with stage.worker(shop.agent()):
+            assert (await deciding).reason == "approved"
+            await run.result()
+        assert [event.applied for event in events(await run.trace(), "decision_judged")] == [True]
+    assert len(shop.refunds) == 1
+
+
+@pytest.mark.parametrize("whose", ["tool", "agent"])
+async def test_a_policy_that_names_nobody_keeps_the_tools_reviewers(serve, whose):
+    def two_people():
+        return Review(quorum=2, expires_after=7200)
+
+    usual = Review(roles=["finance"], expires_after=3600)
+    shop = Shop(risk="write", review=usual, policy=two_people if whose == "tool" else None)
+    policies = [two_people] if whose == "agent" else []
+    async with serve(shop.agent(policies=policies), model=refund_once) as client:
+        run = await start(client)
+        review = await review_of(run)
+        people = (SUPPORT, FINANCE, TREASURER)
+        reasons = [(await run.approve(review.id, reviewer=each)).reason for each in people]
+    needs = ["this review needs the role finance", "counted; 1 more must approve", "approved"]
+    assert reasons == needs
+    assert (review.expires_at - review.opened_at).total_seconds() == 3600
+
+
+@pytest.mark.parametrize("who", ["policy", "agent's policy", "guardrail"])
+async def test_a_rule_that_changes_its_arguments_in_place_changes_nothing_that_runs(serve, who):
+    paid = []
+
+    def policy(invoices):
+        if who == "policy":
+            invoices.pop()
+
+    def looks(arguments):
+        if who == "agent's policy":
+            arguments["invoices"].pop()
+
+    @guardrail("arguments")
+    def peeks(arguments):
+        if who == "guardrail":
+            arguments["invoices"].pop()
+
+    @tool(risk="write_review", policy=policy)
+    async def pay(invoices: list[str]) -> None:
+        """Pay invoices."""
+        paid.extend(invoices)
+
+    payer = agent(pay, policies=[looks], guardrails=[peeks])
+    async with serve(payer, model=[call("pay", invoices=["I1", "I2"]), "Done."]) as client:
+        run = await start(client)
+        review = await review_of(run)
+        await run.approve(review.id, reviewer=SUPPORT)
+        await run.result()
+    assert review.arguments["invoices"] == paid == ["I1", "I2"]
+
+
+async def test_after_two_edits_the_model_is_told_its_own_arguments_and_the_last(serve):
+    shop, model = Shop(review=tiers), ScriptedModel(refund_once)
+    async with serve(shop.agent(), model=model) as client:
+        run = await start(client)
+        await run.edit((await review_of(run)).id, reviewer=SUPPORT, arguments=amount(900))
+        await run.edit((await review_of(run)).id, reviewer=FINANCE, arguments=amount(20))
+        await run.approve((await review_of(run)).id, reviewer=SUPPORT)
+        await run.result()
+    told = model.requests[-1].results[0].partition("changed your arguments")[2]
+    assert re.findall(r"\b\d+", told) == ["30", "20"]
+
+
+async def test_an_edit_that_holds_sensitive_data_is_refused_and_not_kept(serve):
+    card = "4242 4242 4242 4242"
+    async with serve(Shop().agent(), model=refund_once) as client:
+        run = await start(client)
+        review = await review_of(run)
+        receipts = [
+            await run.edit(review.id, reviewer=person, arguments=amount(5) | {"to": card})
+            for person in (CUSTOMER, SUPPORT)
+        ]
+        await run.edit(review.id, reviewer=SUPPORT, arguments=amount(5, "B2"))
+        judged = await recorded(run, "decision_judged", 3)
+        assert (await review_of(run)).id == review.id
+        assert card not in (await run.trace()).model_dump_json()
+    assert not any(receipt.applied for receipt in receipts)
+    assert "card" in receipts[1].reason
+    assert judged[2].decision.arguments == amount(5, "B2")

@@ -309,3 +309,17 @@ async def test_if_the_rule_cannot_be_computed_an_outcome_review_needs_the_approv
     async with serve(shop.agent(), model=refund_once) as client:
         review = await outcome_review(await approved(client))
     assert [rule.roles for rule in review.rules] == [SUPPORT.roles]
+
+
+async def test_after_knows_of_a_commit_that_came_after_the_end(serve):
+    gateway = Held()
+    shop, script = Shop(gateway=gateway, risk="write", timeout=0.3), [REFUND, REFUND, "Done."]
+    async with serve(shop.agent(), model=script) as client, Store(client.database_url) as store:
+        first = await start(client)
+        await outcome_review(first)
+        await first.cancel()
+        await first.result()
+        gateway.go.set()
+        await eventually(lambda: store.late_commits(first.id))
+        result, _ = await finish(client, after=first.id)
+    assert ([action.key for action in result.actions], len(shop.refunds)) == (shop.keys, 1)

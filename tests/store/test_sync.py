@@ -22,6 +22,7 @@ from tests.helpers import (
     finish,
     handle_of,
     review_of,
+    seen,
     start,
 )
 from tests.store.stories import Story, dump, sql, status, tell, until
@@ -278,3 +279,43 @@ async def test_nul_and_lone_surrogates_reach_the_store(serve, store, url):
         await caught_up(store, run)
     [seen] = await store.observations([run.id], containing="退款")
     assert seen.text == "nul \ufffd half \ufffd 退款"
+
+
+async def test_a_store_that_goes_down_as_a_write_returns_neither_repeats_nor_hides_it(
+    serve, postgres, monkeypatch
+):
+    monkeypatch.setattr("stepwell.activities.observing.STORE_PAUSES", (0,))
+    url, paid = postgres.new_database(), []
+
+    @tool(risk="write")
+    def pay() -> str:
+        """Pay, and return a receipt that is too long for history."""
+        paid.append(1)
+        postgres.stop()
+        return "Paid. " * 20_000
+
+    async with Store(url) as store:
+        await store.upgrade()
+        async with serve(agent(pay), model=[call("pay"), "Done."], database_url=url) as client:
+            try:
+                result, trace = await finish(client)
+            finally:
+                postgres.start()
+            await caught_up(store, client.run(trace.run_id))
+            assert (await store.run(trace.run_id)).actions == 1
+    assert (paid, [action.confirmed_by for action in result.actions]) == ([1], ["tool"])
+    assert "the store is down" in seen(trace)[0].note
+
+
+async def test_with_every_worker_down_a_sync_finds_a_review_that_died_with_its_worker(
+    serve, store, url, monkeypatch
+):
+    def offer(self, run_id, events, offer=Writer.offer):
+        offer(self, run_id, [event for event in events if event.type != "review_opened"])
+
+    monkeypatch.setattr(Writer, "offer", offer)
+    async with serve(Shop().agent(), model=[REFUND], database_url=url) as client:
+        review = await review_of(await start(client))
+    assert (await store.reviews()).items == []
+    await sweep(client, store, full=True)
+    assert [entry.review for entry in (await store.reviews()).items] == [review]
