@@ -52,7 +52,7 @@ async def test_reasoning_items_go_back_in_place_and_only_to_their_endpoint(serve
     assert request.body["include"] == ["reasoning.encrypted_content"]
     assert request.body.get("stream", False) is streamed
     assert [request.body["tools"][0][key] for key in ("name", "strict")] == ["stock", False]
-    said = {"role": "assistant", "content": "Looking."}
+    said = {"type": "message", "role": "assistant", "content": "Looking."}
     output = {"type": "function_call_output", "call_id": "call_9", "output": "3"}
     assert request.body["input"][2:] == [
         THOUGHT,

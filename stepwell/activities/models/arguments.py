@@ -76,8 +76,9 @@ def _fields(schemas: list[Json], name: str) -> list[Any]:
 
 
 def _branches(schemas: list[Any], root: Json) -> list[Json]:
-    """The alternatives, with references followed. None if they cannot all be known."""
-    branches, pending = [], list(schemas)
+    """The alternatives, with references followed. Empty if they cannot all be known."""
+    branches: list[Json] = []
+    pending = list(schemas)
     for _ in range(_MOST_BRANCHES):
         if not pending:
             return branches

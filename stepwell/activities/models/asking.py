@@ -49,6 +49,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
     reply.unchecked = (not reply.calls and not checks.has_checks(served)) or None
     await _mask(served, reply)
+    await checks.check_asides(runtime, job, reply)
     if job.purpose != "step":
         reply.calls, reply.echo = [], None
     if request.schema:

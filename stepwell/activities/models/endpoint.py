@@ -93,7 +93,7 @@ class Endpoint:
                 return raw
 
     def _body(self, prompt: Prompt, *, stream: bool) -> Json:
-        body = {"model": self.name} | self._format.request(prompt, stream)
+        body: Json = {"model": self.name} | self._format.request(prompt, stream)
         for name, value in (*self.model.parameters.items(), *self.model.extra_body.items()):
             if value is None or (name in _NEED_TOOLS and not prompt.tools):
                 body.pop(name, None)
