@@ -1,0 +1,1 @@
+"""The HTTP API and the reviewers' pages. All but `settings` and `sessions` need the `console` extra."""

@@ -1,0 +1,108 @@
+"""Who is asking, and whether a browser was tricked into asking."""
+
+import hmac
+import json
+from dataclasses import dataclass, field
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+
+from stepwell.console import sessions
+from stepwell.console.problems import Problem, forbidden, signed_out
+from stepwell.console.settings import Settings
+from stepwell.console.tokens import Verifier
+from stepwell.schemas.base import explain, loads
+from stepwell.schemas.request import User
+
+ACT_FOR = "Stepwell-Act-For"
+CSRF_HEADER = "X-CSRF-Token"
+CSRF_FIELD = "csrf"
+
+
+@dataclass(frozen=True)
+class Person:
+    user: User
+    is_auditor: bool = False
+    is_service: bool = False
+    """The token is a service's. `user` is whom it acts for, if it named someone."""
+    by_bearer: bool = False
+    has_session: bool = False
+    """Signed in by a link, and so able to sign out."""
+    csrf: str = field(default="", repr=False)
+    """What a form must send back in its `csrf` field."""
+
+    @property
+    def id(self) -> str:
+        return self.user.id
+
+    @property
+    def roles(self) -> list[str]:
+        return self.user.roles
+
+
+async def current_person(request: Request) -> Person:
+    person = getattr(request.state, "person", None)
+    if not isinstance(person, Person):
+        raise signed_out()
+    return person
+
+
+CurrentPerson = Annotated[Person, Depends(current_person)]
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._verifier = settings, Verifier(settings)
+        self._secret = sessions.secret(settings)
+        self.links, self.sessions = sessions.links(settings), sessions.sessions(settings)
+        self.secure = settings.address.startswith("https:")
+        self.cookie = "__Host-stepwell" if self.secure else f"stepwell-{settings.port}"
+        """Browsers share cookies between ports, so two local consoles need two names."""
+
+    async def identify(self, request: Request) -> Person:
+        """The first credential that is present decides. A bad one never falls back on the next."""
+        settings, session = self._settings, ""
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        by_bearer = scheme.lower() == "bearer"
+        user: User | None
+        if by_bearer:
+            user = await self._verifier.user(bearer.strip())
+        elif settings.proxy_header and (token := request.headers.get(settings.proxy_header)):
+            user = await self._verifier.user(token.removeprefix("Bearer "))
+        else:
+            session = request.cookies.get(self.cookie, "")
+            user = self.sessions.holder(session) if session else None
+        if user is None:
+            raise signed_out()
+        is_service = settings.service_role in user.roles
+        is_auditor = settings.auditor_role in user.roles
+        csrf = hmac.new(self._secret, json.dumps([user.id, session]).encode(), "sha256").hexdigest()
+        if ACT_FOR in request.headers:
+            if not is_service:
+                raise forbidden(f"Acting for another user takes the role {settings.service_role}.")
+            user, is_auditor = _acted_for(request.headers[ACT_FOR]), False
+        return Person(user, is_auditor, is_service, by_bearer, bool(session), csrf)
+
+    def check_intent(self, request: Request, person: Person, body: bytes) -> None:
+        """A proxy may add a bearer token to whatever a browser sends, so the origin always counts."""
+        site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+        own = [f"{scheme}://{request.headers.get('host')}" for scheme in ("http", "https")]
+        if site not in ("same-origin", "none") and (
+            site or origin not in (None, self._settings.address, *own)
+        ):
+            raise Problem(403, "csrf", "This request came from another site.")
+        if person.by_bearer:
+            return
+        given = request.headers.get(CSRF_HEADER)
+        if given is None:
+            given = dict(parse_qsl(body.decode("latin-1"))).get(CSRF_FIELD, "")
+        if not hmac.compare_digest(given.encode(), person.csrf.encode()):
+            raise Problem(403, "csrf", "This form is out of date. Reload the page, and try again.")
+
+
+def _acted_for(header: str) -> User:
+    try:
+        return User.model_validate(loads(header.encode("latin-1")))
+    except ValueError as error:
+        raise ValueError(f'{ACT_FOR} takes a user, as {{"id": "u1"}}: {explain(error)}') from None

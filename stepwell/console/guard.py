@@ -1,0 +1,152 @@
+"""What every request passes before any route sees it, so that no route can forget a check."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from urllib.parse import quote, urlsplit
+
+from fastapi import Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepwell.console import pages
+from stepwell.console.access import Access
+from stepwell.console.problems import Error, ErrorBody, Problem, problem_of
+from stepwell.console.settings import Settings, is_loopback, origin_of
+from stepwell.schemas import limits
+from stepwell.schemas.base import clean
+
+logger = logging.getLogger(__name__)
+
+BODY_BYTES = 2 * limits.MB
+"""Room for the longest input, even if all of it is escaped."""
+CODEC_BODY_BYTES = 8 * limits.MB
+BODY_SECONDS = 30.0
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+CORS = {
+    "Access-Control-Allow-Credentials": "true",
+    "Access-Control-Allow-Methods": "POST",
+    "Access-Control-Allow-Headers": "Authorization, Authorization-Extras, Content-Type, X-Namespace",
+    "Vary": "Origin",
+}
+
+
+def respond(request: Request, problem: Problem) -> Response:
+    """JSON for the API, and a page elsewhere."""
+    response: Response
+    page = getattr(pages, "error_page", None)
+    if page and not request.scope["path"].startswith(("/api/", "/codec/", "/health")):
+        response = page(request, problem)
+    else:
+        body = ErrorBody(error=Error(code=problem.code, message=clean(problem.message)))
+        response = Response(body.to_bytes(), problem.status, media_type="application/json")
+    if problem.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings, access: Access) -> None:
+        self._app, self._settings, self._access = app, settings, access
+        self._web_ui = settings.temporal_ui_url and origin_of(settings.temporal_ui_url)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            if scope["type"] == "lifespan":
+                await self._app(scope, receive, send)
+            return
+        request, status = Request(scope, receive), 0
+        headers = dict(HEADERS)
+        if self._from_web_ui(request):
+            headers |= CORS | {"Access-Control-Allow-Origin": request.headers["origin"]}
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update(headers)
+            await send(message)
+
+        try:
+            await self._serve(request, sending)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            problem = problem_of(error)
+            if problem.status >= 500:
+                logger.error("A request failed: %s", error, exc_info=problem.status == 500)
+            if not status:
+                await respond(request, problem)(scope, receive, sending)
+        # No query and no header is logged: they hold sign-in codes and tokens.
+        logger.debug("%s %s %s", request.method, quote(scope["path"], errors="replace"), status)
+
+    async def _serve(self, request: Request, send: Send) -> None:
+        path, reads = request.scope["path"], request.method in ("GET", "HEAD")
+        if path != "/health":
+            self._check_host(request)
+        if request.method == "OPTIONS" and self._from_web_ui(request):
+            return await Response(status_code=204)(request.scope, request.receive, send)
+        body = b""
+        if not (reads and (path in ("/health", "/sign-in") or path.startswith("/static/"))):
+            request.state.person = person = await self._access.identify(request)
+            if not reads:
+                most = CODEC_BODY_BYTES if path.startswith("/codec/") else BODY_BYTES
+                body = await _body(request, most)
+                if not self._from_web_ui(request):
+                    self._access.check_intent(request, person, body)
+        return await self._app(request.scope, _replaying(body, request.receive), send)
+
+    def _from_web_ui(self, request: Request) -> bool:
+        asks_codec = request.scope["path"] in ("/codec/encode", "/codec/decode")
+        return bool(asks_codec and self._web_ui and request.headers.get("origin") == self._web_ui)
+
+    def _check_host(self, request: Request) -> None:
+        """A foreign name that leads to loopback is how a web page would reach a local console."""
+        if not is_loopback(self._settings.host):
+            return
+        with suppress(ValueError):
+            name = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
+            if is_loopback(name) or name == urlsplit(self._settings.address).hostname:
+                return
+        raise Problem(400, "wrong_host", "To use this host name, set STEPWELL_CONSOLE_URL.")
+
+
+async def _body(request: Request, most: int) -> bytes:
+    too_large = Problem(413, "too_large", f"The body is over the limit of {most // limits.MB} MB.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > most:
+                    raise too_large
+    except TimeoutError:
+        raise Problem(408, "too_slow", "The body did not arrive in time.") from None
+    return bytes(body)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    """Gives the body that was read, and after that only the news that the client has gone."""
+    unread = [body]
+
+    async def replay() -> Message:
+        if unread:
+            return {"type": "http.request", "body": unread.pop()}
+        while (message := await receive())["type"] != "http.disconnect":
+            pass
+        return message
+
+    return replay

@@ -1,0 +1,74 @@
+"""The open reviews that one person may decide, in pages.
+
+The store lists by role, and by the run's user. Both lists have one order and share their cursors,
+so they are read side by side, a window at a time, and the review's own rules have the last word.
+"""
+
+import base64
+from datetime import UTC, datetime
+
+from pydantic import AwareDatetime
+
+from stepwell.client import Client
+from stepwell.loop.reviews import barred
+from stepwell.schemas.base import Wire
+from stepwell.schemas.listing import Page, ReviewSummary
+from stepwell.schemas.request import User
+
+WINDOW = 200
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+Urgency = tuple[AwareDatetime, AwareDatetime, str, str]
+
+
+class Place(Wire):
+    window: str | None = None
+    after: Urgency | None = None
+
+
+async def page(
+    client: Client, user: User, agent: str | None, limit: int, cursor: str | None
+) -> Page[ReviewSummary]:
+    place = _place(cursor) if cursor else Place()
+    window, items = place.window, list[ReviewSummary]()
+    while True:
+        found, following = await _window(client, user, agent, window)
+        for item in found:
+            if place.after and _urgency(item) <= place.after:
+                continue
+            if item.user_id is None or barred(item.review, user, item.user_id):
+                continue
+            if len(items) == limit:
+                resume = Place(window=window, after=_urgency(items[-1])).to_bytes()
+                text = base64.urlsafe_b64encode(resume).decode().rstrip("=")
+                return Page[ReviewSummary](items=items, cursor=text)
+            items.append(item)
+        if following is None:
+            return Page[ReviewSummary](items=items)
+        window = following
+
+
+async def _window(
+    client: Client, user: User, agent: str | None, cursor: str | None
+) -> tuple[list[ReviewSummary], str | None]:
+    """Both lists, as far as both have been read."""
+    lists = [
+        await client.reviews(roles=user.roles, agent=agent, limit=WINDOW, cursor=cursor),
+        await client.reviews(user=user.id, agent=agent, limit=WINDOW, cursor=cursor),
+    ]
+    merged = {_urgency(item): item for each in lists for item in each.items}
+    ends = [(_urgency(each.items[-1]), each.cursor) for each in lists if each.cursor]
+    end, following = min(ends) if ends else (None, None)
+    return [merged[key] for key in sorted(merged) if end is None or key <= end], following
+
+
+def _urgency(item: ReviewSummary) -> Urgency:
+    review = item.review
+    return review.expires_at or NEVER, review.opened_at, review.run_id, review.id
+
+
+def _place(cursor: str) -> Place:
+    try:
+        return Place.model_validate_json(base64.urlsafe_b64decode(cursor + "=="))
+    except ValueError:
+        raise ValueError("cursor: is not one that this list gave") from None

@@ -1,0 +1,292 @@
+"""All that a person may see and do. The API and the pages decide nothing themselves.
+
+| who | may |
+|---|---|
+| the run's own user | see it, send it messages, cancel it |
+| a reviewer | see and decide their reviews; see a run while they review it, or once they have decided |
+| an auditor | see every run and review, unscreened |
+| a service | choose run ids, and act for any user with that user's rights |
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, cast
+
+from fastapi import Depends, Request
+
+from stepwell.client import Client, RunNotFound
+from stepwell.console import inbox, screening
+from stepwell.console.access import Person
+from stepwell.console.problems import Problem, forbidden, not_found
+from stepwell.loop import ids
+from stepwell.loop.reviews import barred, with_approval
+from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
+from stepwell.schemas.payloads import checked
+from stepwell.schemas.request import Budget
+from stepwell.schemas.result import Result, Status
+from stepwell.schemas.reviews import Decision, PendingReview, Receipt
+from stepwell.schemas.trace import Trace
+
+MOST_ITEMS = 200
+READ_SECONDS = 30
+
+
+@dataclass
+class ReviewView:
+    review: PendingReview
+    """With its approvals and escalations so far."""
+    agent: str | None
+    user_id: str | None
+    is_open: bool
+    closed: ev.ReviewClosed | None
+    """Absent while it is open, and if its run was terminated."""
+    barred: str | None
+    """Why this person may only look."""
+    trace: Trace | None
+    """Absent if the review was this person's to decide, and closed without them."""
+
+
+class Service:
+    """Raises Problem, ValueError and the client's errors, which `problem_of` turns into answers."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    async def start(
+        self,
+        person: Person,
+        agent: str,
+        input: str,
+        *,
+        key: str | None = None,
+        run_id: str | None = None,
+        budget: Budget | None = None,
+        after: str | None = None,
+    ) -> str:
+        """The run's id. One made from `key` includes the user, so it cannot be anyone else's."""
+        if run_id is not None and not person.is_service:
+            raise forbidden("Only a service may choose a run_id. Send a key to start a run once.")
+        if run_id is not None and key is not None:
+            raise ValueError("give key or run_id, not both")
+        if after is not None and (await self._read(after)).user_id != person.id:
+            raise not_found()
+        if key is not None:
+            run_id = f"run-{ids.digest('start', person.id, key)}"
+        run = await self.client.start(
+            agent, input, user=person.user, run_id=run_id, budget=budget, after=after
+        )
+        if run_id is not None and await self._user_of(run_id) != person.id:
+            raise Problem(409, "id_taken", "That id is taken, and not by a run of this user.")
+        return run.id
+
+    async def status(self, person: Person, run_id: str) -> Status:
+        trace = await self._visible(person, run_id)
+        status = await self.client.run(run_id).status()
+        return self._screen(person, trace).status(status)
+
+    async def result(self, person: Person, run_id: str, wait: float = 0) -> Result | None:
+        """None if the run has not ended within `wait` seconds."""
+        trace = await self._visible(person, run_id)
+        patience = wait if trace.status in ("running", "waiting") else READ_SECONDS
+        try:
+            async with asyncio.timeout(patience):
+                return await self.client.run(run_id).result() if patience else None
+        except TimeoutError:
+            return trace.result
+
+    async def trace(self, person: Person, run_id: str) -> Trace:
+        trace = await self._visible(person, run_id)
+        return self._screen(person, trace).trace(trace)
+
+    async def events(
+        self, person: Person, run_id: str, offset: int = 0
+    ) -> AsyncGenerator[ev.Event, None]:
+        """Refuses at once, or gives the events until the run ends or is no longer theirs to see."""
+        trace = await self._visible(person, run_id)
+        screen = self._screen(person, trace)
+        lasting = person.is_auditor or trace.user_id == person.id
+
+        async def follow() -> AsyncGenerator[ev.Event, None]:
+            source = cast(AsyncGenerator[ev.Event, None], self.client.run(run_id).events(offset))
+            async with aclosing(source):
+                async for event in source:
+                    yield screen.event(event)
+                    closes = isinstance(event, ev.ReviewClosed | ev.ChildWaiting)
+                    news = closes and not lasting and event.seq >= len(trace.events)
+                    if news and not _may_see(person, await self._read(run_id)):
+                        return
+
+        return follow()
+
+    async def message(
+        self, person: Person, run_id: str, text: str, id: str | None = None
+    ) -> Receipt:
+        await self._own(person, run_id)
+        return await self.client.run(run_id).message(text, id=id)
+
+    async def cancel(self, person: Person, run_id: str, reason: str = "") -> None:
+        if (await self._own(person, run_id)).status in ("running", "waiting"):
+            await self.client.run(run_id).cancel(reason)
+
+    async def runs(
+        self,
+        person: Person,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        status: str | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[RunSummary]:
+        if not person.is_auditor:
+            if user not in (None, person.id):
+                raise forbidden("Only an auditor may list the runs of others.")
+            user = person.id
+        return await self.client.runs(
+            agent=agent,
+            user=user,
+            status=status,
+            tool=tool,
+            since=since,
+            until=until,
+            limit=_limit(limit),
+            cursor=cursor,
+        )
+
+    async def reviews(
+        self,
+        person: Person,
+        *,
+        everyone: bool = False,
+        agent: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[ReviewSummary]:
+        """The open reviews that this person may decide, most urgent first."""
+        if not everyone:
+            return await inbox.page(self.client, person.user, agent, _limit(limit), cursor)
+        if not person.is_auditor:
+            raise forbidden("Only an auditor may list everyone's reviews.")
+        return await self.client.reviews(agent=agent, limit=_limit(limit), cursor=cursor)
+
+    async def review(self, person: Person, run_id: str, review_id: str) -> ReviewView:
+        """An open or a closed review, of this run or of a sub-agent's below it."""
+        try:
+            trace = await self._read(run_id)
+        except RunNotFound:
+            raise not_found("review") from None
+        review, closed = _review_in(trace, review_id)
+        if review and review.run_id != run_id:
+            return await self.review(person, review.run_id, review_id)
+        sees_run = _may_see(person, trace)
+        objection = review and barred(review, person.user, trace.user_id or "")
+        if review is None or (objection and not sees_run):
+            raise not_found("review")
+        screen = self._screen(person, trace)
+        return ReviewView(
+            review=screen.review(review),
+            agent=trace.agent,
+            user_id=trace.user_id,
+            is_open=any(each.id == review_id for each in trace.pending_reviews),
+            closed=closed,
+            barred=objection,
+            trace=screen.trace(trace) if sees_run else None,
+        )
+
+    async def decide(
+        self, person: Person, run_id: str, review_id: str, decision: str, **fields: Any
+    ) -> Receipt:
+        """`fields` are a Decision's: comment, decision_id, arguments, message, happened, stop."""
+        view = await self.review(person, run_id, review_id)
+        if view.barred:
+            raise forbidden(f"You may not decide this review: {view.barred}.")
+        fields |= {"decision": decision, "review_id": review_id, "reviewer": person.user}
+        made = checked(Decision, fields, limits.DECISION_BYTES)
+        run = self.client.run(view.review.run_id)
+        common: dict[str, Any] = made.model_dump(include={"comment", "decision_id"})
+        common["reviewer"] = person.user
+        if made.decision == "approve":
+            return await run.approve(review_id, **common)
+        if made.decision == "reject":
+            return await run.reject(review_id, stop=made.stop, **common)
+        if made.decision == "edit":
+            return await run.edit(review_id, arguments=made.arguments or {}, **common)
+        return await run.respond(review_id, message=made.message, happened=made.happened, **common)
+
+    async def _read(self, run_id: str) -> Trace:
+        async with asyncio.timeout(READ_SECONDS):
+            return await self.client.run(run_id).trace()
+
+    async def _user_of(self, run_id: str) -> str | None:
+        try:
+            return (await self._read(run_id)).user_id
+        except RunNotFound:  # Another kind of workflow has the id.
+            return None
+
+    async def _visible(self, person: Person, run_id: str) -> Trace:
+        trace = await self._read(run_id)
+        if not _may_see(person, trace):
+            raise not_found()
+        return trace
+
+    async def _own(self, person: Person, run_id: str) -> Trace:
+        trace = await self._visible(person, run_id)
+        if trace.user_id != person.id:
+            raise forbidden("Only the run's own user may do this.")
+        return trace
+
+    def _screen(self, person: Person, trace: Trace) -> screening.Screen:
+        return screening.Screen(person, trace.user_id or "")
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+CurrentService = Annotated[Service, Depends(_service)]
+
+
+def _may_see(person: Person, trace: Trace) -> bool:
+    if person.is_auditor or trace.user_id == person.id:
+        return True
+    if any(not barred(each, person.user, trace.user_id or "") for each in trace.pending_reviews):
+        return True
+    judged = (event for event in trace.events if isinstance(event, ev.DecisionJudged))
+    return any(event.applied and event.decision.reviewer.id == person.id for event in judged)
+
+
+def _review_in(trace: Trace, review_id: str) -> tuple[PendingReview | None, ev.ReviewClosed | None]:
+    """The review as it stands, or as it stood when it closed."""
+    review = next((each for each in trace.pending_reviews if each.id == review_id), None)
+    if review:
+        return review, None
+    for event in trace.events:
+        if isinstance(event, ev.ReviewOpened) and event.review.id == review_id:
+            review = event.review.model_copy()
+        elif isinstance(event, ev.ChildWaiting):
+            review = next((each for each in event.reviews if each.id == review_id), review)
+        elif review is None:
+            continue
+        elif isinstance(event, ev.ReviewEscalated) and event.review_id == review_id:
+            review.escalated_to = [*review.escalated_to, *event.roles]
+        elif isinstance(event, ev.DecisionJudged) and event.decision.review_id == review_id:
+            if event.applied and event.decision.decision == "approve":
+                review.approvals = with_approval(review, event.decision, event.at)
+        elif isinstance(event, ev.ReviewClosed) and event.review_id == review_id:
+            return review, event
+    return review, None
+
+
+def _limit(limit: int) -> int:
+    if not 1 <= limit <= MOST_ITEMS:
+        raise ValueError(f"limit: must be from 1 to {MOST_ITEMS}")
+    return limit
