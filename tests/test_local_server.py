@@ -1,6 +1,7 @@
 """Finding the Temporal CLI, and starting its server. Installers and the download are stand-ins."""
 
 import socket
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 
 from stepwell.client import StepwellError
 from stepwell.worker import temporal_cli
-from stepwell.worker.local_server import HOST, LocalServer
+from stepwell.worker.local_server import HOST, LocalServer, free_port
 
 
 def program(path, script=""):
@@ -80,8 +81,26 @@ def test_a_port_in_use_is_named():
 
 
 def test_a_server_that_dies_at_once_is_quoted(bare):
-    program(bare / "bin/temporal", "echo the disk is full >&2; exit 1")
+    program(bare / "bin/temporal", "echo the disk is full >&2; seq 5000 >&2; exit 1")
     server = LocalServer()
     with pytest.raises(StepwellError, match="the disk is full"):
         server.start()
     assert not server.alive
+
+
+def test_a_start_that_loses_its_ports_is_tried_again_and_a_restart_keeps_them(
+    tmp_path, monkeypatch
+):
+    once = f"mkdir {tmp_path}/died 2>/dev/null && echo bind: address already in use && exit 1"
+    real = f'exec {temporal_cli.find()} "$@"'
+    monkeypatch.setenv("TEMPORAL_BIN", str(program(tmp_path / "temporal", f"{once}\n{real}")))
+    server = LocalServer()
+    with socket.create_server((HOST, lost := server.port)), server:
+        assert server.alive and server.port != lost and (tmp_path / "died").exists()
+    with socket.create_server((HOST, server.port)), pytest.raises(StepwellError, match="in use"):
+        server.start()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux holds a port back in this way.")
+def test_a_free_port_is_not_given_out_twice():
+    assert len({free_port() for _ in range(500)}) == 500

@@ -5,14 +5,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from stepwell.client.errors import StepwellError
+from stepwell.schemas.base import clip
 from stepwell.worker import temporal_cli
 
 HOST = "127.0.0.1"
 START_SECONDS = 90
+START_ATTEMPTS = 3
+PROBE_SECONDS = 15
 
 _TUNING = (
     # Together these three take a step from about 215 ms to about 50.
@@ -43,6 +47,7 @@ class LocalServer:
         self._database = database
         self.port = port or free_port()
         self.ui_port = free_port() if ui_port == 0 else ui_port
+        self._movable = {name for name, n in (("port", port), ("ui_port", ui_port)) if not n}
         self.process: subprocess.Popen[bytes] | None = None
         self._keeper: subprocess.Popen[bytes] | None = None
 
@@ -62,13 +67,35 @@ class LocalServer:
         self.stop()
 
     def start(self) -> None:
+        """Once it has been up, it keeps its ports, so that clients find it again after a restart."""
         self.stop()
         if self.port == self.ui_port:
             raise StepwellError("The server and its Web UI need a port each.")
-        for port in filter(None, (self.port, self.ui_port)):
-            if _listening(port):
-                raise StepwellError(f"Port {port} is in use. Stop what holds it, or pick another.")
         binary = str(temporal_cli.find())
+        try:
+            for _ in range(START_ATTEMPTS):
+                self._claim_ports()
+                if (said := self._launch(binary)) is None:
+                    self._movable.clear()
+                    return
+                if self.alive:
+                    break
+                # It died, as it does if it loses one of the ports that it picks for itself.
+                self.stop()
+            raise StepwellError(f"The Temporal server did not start. It said:\n{said}")
+        except BaseException:
+            self.stop()
+            raise
+
+    def _claim_ports(self) -> None:
+        for name in ("port", "ui_port"):
+            if (port := getattr(self, name)) and name in self._movable and _taken(port):
+                setattr(self, name, free_port())
+            elif port and _listening(port):
+                raise StepwellError(f"Port {port} is in use. Stop what holds it, or pick another.")
+
+    def _launch(self, binary: str) -> str | None:
+        """None once the server is up, and otherwise what it said."""
         with tempfile.TemporaryFile() as output:
             # In a session of its own, Ctrl-C does not take it down before the worker has drained.
             self.process = subprocess.Popen(
@@ -78,21 +105,18 @@ class LocalServer:
                 stderr=output,
                 start_new_session=True,
             )
-            try:
-                self._keeper = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _KEEPER, str(self.process.pid)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-                if not self._comes_up(binary, self.process):
-                    output.seek(0)
-                    said = output.read().decode(errors="replace")[-1000:]
-                    raise StepwellError(f"The Temporal server did not start. It said:\n{said}")
-            except BaseException:
-                self.stop()
-                raise
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _KEEPER, str(self.process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            if self._comes_up(binary, self.process):
+                return None
+            output.seek(0)
+            # Go prints the cause first, and then pages of stack.
+            return clip(output.read(10_000).decode(errors="replace"), 1500)
 
     def stop(self) -> None:
         if process := self.process:
@@ -121,17 +145,31 @@ class LocalServer:
         probe += [f"--address={self.address}", "--disable-config-env", "--disable-config-file"]
         deadline = time.monotonic() + START_SECONDS
         while process.poll() is None and time.monotonic() < deadline:
-            if _listening(self.port) and not subprocess.run(probe, capture_output=True).returncode:
-                return True
+            with suppress(subprocess.SubprocessError):
+                if _listening(self.port):
+                    subprocess.run(probe, capture_output=True, check=True, timeout=PROBE_SECONDS)
+                    return process.poll() is None
             time.sleep(0.05)
         return False
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        port: int = probe.getsockname()[1]
+    """A port that the system will not give to anyone else who asks for a free one just now."""
+    with socket.create_server((HOST, 0)) as listener:
+        port: int = listener.getsockname()[1]
+        if sys.platform == "linux":
+            # Hanging up first leaves it in TIME_WAIT: for a minute it can be bound by number only.
+            with socket.create_connection((HOST, port)):
+                listener.accept()[0].close()
         return port
+
+
+def _taken(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return True
+    return False
 
 
 def _listening(port: int) -> bool:
