@@ -3,8 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -23,6 +22,9 @@ from stepwell.store import StoreError
 MOST_MATCHES = 10
 AROUND = 120
 STORE_LAG = 1
+MOST_GAPS = 2
+FIRST_LOOK, EVERYTHING = 200, 1_000_000
+"""Observations fetched. Most searches have their fill among the latest."""
 
 
 @dataclass
@@ -32,40 +34,62 @@ class Archive:
     runtime: Runtime
     job: Job
     earlier_runs: list[str]
+    gaps: list[str] = field(default_factory=list)
+    """What could not be looked at. Without this, the model would take it to hold nothing."""
 
     async def find(
         self, call_id: str | None = None, containing: str | None = None
     ) -> AsyncIterator[tuple[Observation, str]]:
         """Newest first, each with its whole text. Some may lack `containing`."""
-        found = {seen.id: seen for seen in await self._candidates(call_id, containing)}
-        for seen in sorted(found.values(), key=lambda seen: -int(seen.id[1:])):
-            if call_id not in (None, seen.id) or seen.recalled or seen.same_as:
-                continue
-            try:
-                whole = await self.runtime.store.blob(seen.blob.digest) if seen.blob else None
-            except StoreError:
-                raise ToolError("The store is down.", retry=True) from None
-            yield seen, whole or seen.text
+        done = set[str]()
+        for limit in (FIRST_LOOK, EVERYTHING):
+            candidates, more = await self._candidates(call_id, containing, limit)
+            found = {seen.id: seen for seen in candidates if seen.id not in done}
+            done |= found.keys()
+            for seen in sorted(found.values(), key=lambda seen: -int(seen.id[1:])):
+                if call_id in (None, seen.id) and not (seen.recalled or seen.same_as):
+                    yield seen, await self._whole(seen)
+            if not more:
+                return
 
-    async def _candidates(self, call_id: str | None, containing: str | None) -> list[Observation]:
-        """Later items win: the context is the most up to date, but its results may be cut."""
+    async def _whole(self, seen: Observation) -> str:
+        if seen.blob is None:
+            return seen.text
+        try:
+            whole = await self.runtime.store.blob(seen.blob.digest)
+        except StoreError:
+            raise ToolError("The store is down.", retry=True) from None
+        if whole is None:
+            self.gaps.append(f"Only an excerpt of {seen.id} is left.")
+        return whole or seen.text
+
+    async def _candidates(
+        self, call_id: str | None, containing: str | None, limit: int
+    ) -> tuple[list[Observation], bool]:
+        """And whether there are more. Later items win, since a context's results may be cut."""
         runtime = self.runtime
         found = observations((await runtime.contexts.load(self.job)).entries)
         await runtime.writer.flush(STORE_LAG)
-        with suppress(StoreError):
+        try:
             runs = [*self.earlier_runs, run_id()]
             stored = await runtime.store.observations(
-                runs, call_id, containing=containing, limit=200
+                runs, call_id, containing=containing, limit=limit
             )
             if stored or call_id is None:
-                return found + stored
+                return found + stored, len(stored) == limit
+        except StoreError:
+            if self.earlier_runs:
+                self.gaps.append("The store is down, so earlier turns' results may be missing.")
         events = (await history.read(runtime.temporal, run_id())).events
-        return found + [event.observation for event in events if isinstance(event, Observed)]
+        return found + [e.observation for e in events if isinstance(e, Observed)], False
+
+    def with_gaps(self, text: str) -> str:
+        return "\n".join([text, *self.gaps[:MOST_GAPS]])
 
     @property
     def page(self) -> int:
         """Characters that surely fit in an observation."""
-        return min(8000, self.runtime.served(self.job).inline_bytes // 4 - 40)
+        return min(8000, self.runtime.served(self.job).inline_bytes // 4 - 80)
 
 
 def archive_of(ctx: Context) -> Archive:
@@ -87,8 +111,9 @@ async def read_observation(ctx: Context, id: str, offset: Annotated[int, Field(g
     async for seen, text in archive.find(call_id=id):
         ctx._said.untrusted = bool(seen.untrusted)
         end = min(offset + archive.page, len(text))
-        return f"[{id}: characters {min(offset, end)} to {end} of {len(text)}]\n{text[offset:end]}"
-    raise ToolError(f"This run has no observation {id}.")
+        place = f"[{id}: characters {min(offset, end)} to {end} of {len(text)}]"
+        return f"{archive.with_gaps(place)}\n{text[offset:end]}"
+    raise ToolError(archive.with_gaps(f"This run has no observation {id}."))
 
 
 @tool(risk="read", timeout=60)
@@ -110,7 +135,7 @@ async def search_observations(
             lines.append(f"[{seen.id} at {start}] {around}")
         if len(lines) >= most:
             return "\n".join([*lines, "There may be more. Search for something narrower."])
-    return "\n".join(lines) or "Nothing matches."
+    return archive.with_gaps("\n".join(lines) or "Nothing matches.")
 
 
 def _positions(whole: str, text: str, most: int, chunk: int = 1_000_000) -> list[int]:

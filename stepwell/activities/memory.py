@@ -10,13 +10,20 @@ from stepwell.agents.context import Context
 from stepwell.agents.tools import Tool, tool
 from stepwell.agents.verdicts import ToolError
 from stepwell.schemas.notes import Note
+from stepwell.store import StoreError
 from stepwell.store.notes import LONGEST_NOTE, Notes
 
 MOST_RECALLED = 10
 
 
-def _notes(ctx: Context) -> Notes:
-    return archive_of(ctx).runtime.store.notes(ctx.agent, ctx.user.id)
+async def _notes(ctx: Context) -> Notes:
+    """An outage that is found before the write leaves no outcome for a person to settle."""
+    store = archive_of(ctx).runtime.store
+    try:
+        async with store.database.reading():
+            return store.notes(ctx.agent, ctx.user.id)
+    except StoreError:
+        raise ToolError("The notes cannot be reached just now. Go on without them.") from None
 
 
 @tool(risk="write", idempotent=True)
@@ -38,8 +45,9 @@ async def remember(
         at=datetime.now(UTC),
         untrusted=bool(ctx.state.untrusted),
     )
+    notes = await _notes(ctx)
     try:
-        await _notes(ctx).keep(note, replaces=bool(replaces))
+        await notes.keep(note, replaces=bool(replaces))
     except ValueError as error:
         raise ToolError(str(error)) from None
     return f"Kept as {note.id}."
@@ -52,7 +60,8 @@ async def recall(ctx: Context, query: Annotated[str, Field(max_length=500)] = ""
     Args:
         query: Some words that the note may hold. Leave it out to get the latest notes.
     """
-    found = (await _notes(ctx).search(query))[:MOST_RECALLED]
+    notes = await _notes(ctx)
+    found = (await notes.search(query))[:MOST_RECALLED]
     ctx._said.untrusted = any(note.untrusted for note in found)
     lines = [f"[{note.id}, {note.at:%Y-%m-%d}] {note.text}" for note in found]
     if not lines:
@@ -67,7 +76,8 @@ async def forget(ctx: Context, id: str) -> str:
     Args:
         id: As recall gave it.
     """
-    if not await _notes(ctx).forget(id) and ctx.attempt == 1:
+    notes = await _notes(ctx)
+    if not await notes.forget(id) and ctx.attempt == 1:
         raise ToolError(f"There is no note {id}.")
     return "Forgotten."
 

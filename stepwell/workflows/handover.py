@@ -1,6 +1,8 @@
 """Continue-as-new. A run is plain data, so it can cross between any two moves."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -14,7 +16,7 @@ from stepwell.schemas.payloads import pack, unpack
 from stepwell.schemas.run import Run
 from stepwell.workflows.desk import Desk
 from stepwell.workflows.mail import Mail
-from stepwell.workflows.work import Failed, Terms, Work, cancelled
+from stepwell.workflows.work import OVERSIZED, Failed, Interrupted, Terms, Work, cancelled
 
 INLINE_BYTES = 900 * limits.KB
 MOST_TURNS = 1000
@@ -50,16 +52,16 @@ class Relay:
     async def hand_over(self) -> None:
         """Returns only if the run must go on in this execution for now."""
         try:
-            handover = await self._prepare()
+            payload = pack(await self._prepare())
+            if len(payload.payload.data) > limits.PAYLOAD_BYTES:
+                raise Failed(OVERSIZED, "The run holds too much to continue as new.")
         except Failed as error:
             info = workflow.info()
             events, size = info.get_current_history_length(), info.get_current_history_size()
             if events > LAST_EVENTS or size > LAST_BYTES:
                 self._work.record(stopping.stop("blocked", "store_unavailable", error.message))
         else:
-            payload = pack(handover)
-            fits = len(payload.payload.data) <= limits.PAYLOAD_BYTES
-            if fits and not cancelled() and not self._work.run.stopping:
+            if not cancelled() and not self._work.run.stopping:
                 workflow.continue_as_new(payload)
         finally:
             self._snapshot, self._since = "", None
@@ -88,11 +90,10 @@ class Relay:
         )
 
     def begin(self) -> None:
-        """A sub-agent of a run that was reset may be repeating what an earlier one did."""
+        """A workflow that Temporal retries, or a reset run's sub-agent, may be repeating writes."""
         started = self._work.run.context[0]
-        self.was_reset = isinstance(started, ev.Started) and bool(
-            started.parent and started.parent.was_reset
-        )
+        parent = started.parent if isinstance(started, ev.Started) else None
+        self.was_reset = workflow.info().attempt > 1 or bool(parent and parent.was_reset)
 
     def ever_reset(self) -> bool:
         """This differs on replay after a reset, so it may go in a payload, and decide nothing."""
@@ -133,16 +134,23 @@ class Relay:
         try:
             while more:
                 job = PageJob(agent=work.run.spec.name, blob=blob, offset=len(text))
-                page = await work.do(jobs.UNPARK, job, Page, PATIENT)
+                page = await self._fetch(job)
                 text, more = text + page.text, page.more
         except Failed as error:
             work.run.seq += len(handover.since)
-            work.record(stopping.stop("blocked", "store_unavailable", error.message))
+            if not cancelled():
+                work.record(stopping.stop("blocked", "store_unavailable", error.message))
             return
         run = Run.model_validate_json(text)
         for event in handover.since:
             fold.apply(run, event)
         work.journal.resume(run)
+
+    async def _fetch(self, job: PageJob) -> Page:
+        """A cancelled run still wants its open calls, to close them, but waits for no outage."""
+        with suppress(Interrupted):
+            return await self._work.do_unless_stopped(jobs.UNPARK, job, Page, PATIENT, None)
+        return await self._work.do(jobs.UNPARK, job, Page, replace(PATIENT, attempts=3))
 
     def _set_mark(self) -> None:
         info = workflow.info()

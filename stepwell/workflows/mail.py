@@ -13,16 +13,20 @@ class Mail:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._messages: list[Message] = []
+        self._messages: list[tuple[Message, int]] = []
+        """Each with its size, which a flood would otherwise have measured again and again."""
 
     @property
     def unread(self) -> list[Message]:
-        unread = self._journal.run.unread
-        self._messages = [message for message in self._messages if message.id in unread]
+        return [message for message, _ in self._waiting()]
+
+    def _waiting(self) -> list[tuple[Message, int]]:
+        unread = set(self._journal.run.unread)
+        self._messages = [each for each in self._messages if each[0].id in unread]
         return self._messages
 
     def restore(self, messages: list[Message]) -> None:
-        self._messages = messages
+        self._messages = [(message, len(message.to_bytes())) for message in messages]
 
     def oldest(self) -> Message:
         return self.unread[0]
@@ -32,8 +36,8 @@ class Mail:
         message.id = message.id or f"message-{run.seq}"
         if message.id in run.message_ids or message.id in run.unread:
             return Receipt(applied=True, reason="this message had arrived already")
-        waiting = [*self.unread, message]
-        too_long = sum(len(each.to_bytes()) for each in waiting) > limits.INBOX_BYTES
+        waiting = [*self._waiting(), (message, len(message.to_bytes()))]
+        too_long = sum(size for _, size in waiting) > limits.INBOX_BYTES
         if too_long or len(waiting) > limits.INBOX_MESSAGES:
             reason = "too many unread messages are waiting"
             self._journal.record(

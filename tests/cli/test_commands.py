@@ -181,6 +181,8 @@ async def test_a_dead_worker_that_temporal_still_lists_is_noticed(served, cli, m
     ("arguments", "message"),
     [
         ("status nope", "There is no run 'nope'"),
+        ("status ''", "There is no run ''"),
+        ("trace \udcff", "There is no run"),
         ("cancel nope", "There is no run 'nope'"),
         ("approve nope rv --reviewer r1", "There is no run 'nope'"),
         ("approve nope rv --reviewer ''", "The reviewer is malformed: id"),
@@ -200,6 +202,14 @@ async def test_no_server_says_how_to_start_one(cli, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{free_port()}")
     failed = await cli("status", "any")
     assert (failed.exit_code, "stepwell dev" in failed.stderr) == (1, True)
+
+
+async def test_a_temporal_profile_that_does_not_exist_is_named(cli, monkeypatch, tmp_path):
+    (tmp_path / "temporal.toml").touch()
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "temporal.toml"))
+    monkeypatch.setenv("TEMPORAL_PROFILE", "staging")
+    failed = await cli("status", "any")
+    assert (failed.exit_code, "'staging' not found" in failed.stderr) == (1, True)
 
 
 def test_the_command_starts_without_the_slow_libraries():

@@ -146,3 +146,17 @@ async def test_a_full_inbox_refuses_more_and_says_so(serve):
     assert [receipt.applied for receipt in receipts] == [True, True, False]
     assert [message.id for message in result.unread_messages] == ["m2"]
     assert [said.message_id for said in events(trace, "said")] == [None, "m0", "m1"]
+
+
+async def test_a_message_can_be_masked_before_it_enters_history(serve):
+    slow, began, release = gated_tool()
+    model = ScriptedModel([call("slow"), "Read."])
+    async with serve(agent(slow), model=model) as client:
+        run = await start(client)
+        await began.wait()
+        await run.message("Use card 4242 4242 4242 4242.", mask=["card"])
+        release.set()
+        await run.result()
+        kept = (await handle_of(client, run).fetch_history()).events
+    assert model.requests[-1].last == "Use card [card ending 4242]."
+    assert not any(b"4242 4242" in event.SerializeToString() for event in kept)
