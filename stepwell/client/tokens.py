@@ -35,10 +35,13 @@ class Screen:
         self._streams = self._writing = False
         self._draft: str | None = None
         self._seq = -1
+        self._open: set[str] = set()
+        """Calls and reviews. The model writes nothing while there are any."""
 
     @property
     def awaits_text(self) -> bool:
-        return self._streams and (self._writing or self._length < len(self._draft or ""))
+        due = self._writing or self._length < len(self._draft or "")
+        return self._streams and due and not self._open
 
     def streamed(self, text: str) -> Iterator[Token]:
         """The reply so far, as the latest attempt has it."""
@@ -48,6 +51,7 @@ class Screen:
     def told(self, event: ev.Event) -> Iterator[Token]:
         if event.seq <= self._seq:  # The run was reset.
             yield from self._show("")
+            self._open.clear()
             self.step, self._draft = event.step + (not isinstance(event, ev.Decided)), None
         self._seq = event.seq
         match event:
@@ -59,11 +63,22 @@ class Screen:
                 yield from self._close("withdrawn")
             case ev.Ended():
                 yield from self._ended(event)
-        waits = isinstance(event, ev.ReviewOpened)
-        self._writing = event.step + 1 == self.step and not waits and not self.ended
+        self._writing = event.step + 1 == self.step
+        self._track(event)
 
     def interrupted(self) -> Iterator[Token]:
         yield from self._close("withdrawn")
+
+    def _track(self, event: ev.Event) -> None:
+        match event:
+            case ev.Decided():
+                self._open = {call.id for call in event.calls}
+            case ev.Observed():
+                self._open.discard(event.observation.id)
+            case ev.ReviewOpened():
+                self._open.add(event.review.id)
+            case ev.ReviewClosed():
+                self._open.discard(event.review_id)
 
     def _decided(self, event: ev.Decided) -> Iterator[Token]:
         if event.step > self.step:

@@ -11,7 +11,8 @@ from stepwell.store import Store, tables, tokens
 from stepwell.testing import call
 from stepwell.testing.chunks import pieces
 from stepwell.worker.local_server import free_port
-from tests.helpers import Shop, agent, eventually, handle_of, start
+from tests.helpers import SUPPORT, Shop, agent, eventually, handle_of, recorded, review_of, start
+from tests.reviews.kit import REFUND, reset_to_before
 from tests.streaming.readers import closings, collecting, in_another_process, on_screen
 
 FILLER = "and so the story goes on for a while, " * 3
@@ -71,7 +72,7 @@ async def test_a_streamed_run_has_as_many_history_events_as_an_unstreamed_one(se
             assert [token async for token in run.tokens()][-1].text == script[1]
             await run.result()
             counts.append(len((await handle_of(client, run).fetch_history()).events))
-            assert bool(await stored(client)) == stream
+            assert await eventually(lambda: stored(client)) if stream else not await stored(client)
     assert counts[0] == counts[1]
 
 
@@ -133,6 +134,30 @@ async def test_another_process_resumes_from_a_cursor(serve, temporal_server, gat
         assert [token async for token in run.tokens(rest[-1]["cursor"])] == []
         with pytest.raises(ValueError, match="cursor"):
             await anext(run.tokens("7"))
+
+
+async def test_streaming_goes_on_after_a_review_and_in_a_new_execution(serve, gates):
+    reads = [call("get_order", order_id=f"A{n}") for n in (1, 1, 2)]
+    script = [reads, REFUND, pieces(FIRST, gates[0], "end.")]
+    async with serve(Shop().agent(stream=True), model=script, history_events=20) as client:
+        run = await start(client)
+        async with collecting(run.tokens()) as got:
+            await run.approve((await review_of(run)).id, reviewer=SUPPORT)
+            await eventually(lambda: on_screen(got).startswith("First"))
+            await recorded(run, "continued")
+            gates[0].set()
+        assert on_screen(got[:-1]) == f"{FIRST}end."
+
+
+async def test_a_reset_run_takes_back_its_text(serve, gates):
+    script = [call("get_order", order_id="A1"), pieces(FIRST, gates[0]), SECOND]
+    async with serve(Shop().agent(stream=True), model=script) as client:
+        run = await start(client)
+        async with collecting(run.tokens()) as got:
+            await eventually(lambda: on_screen(got).startswith("First"))
+            await reset_to_before(client, run, "stepwell.model")
+        assert closings(got) == ["reset", "accepted"]
+        assert (on_screen(got[:-1]), got[-1].step) == (SECOND, 1)
 
 
 @pytest.mark.parametrize("how", ["cancel", "terminate"])
