@@ -24,10 +24,11 @@ from stepwell.client import history, tokens, traces
 from stepwell.client.errors import RunFailed, RunNotFound
 from stepwell.client.following import Follower
 from stepwell.loop import decisions, fold
+from stepwell.loop.decisions import NO_SUCH_REVIEW
 from stepwell.masking import Kind, Masker
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, Wire, clean
-from stepwell.schemas.events import Event, for_readers
+from stepwell.schemas.events import ChildWaiting, Event, for_readers
 from stepwell.schemas.payloads import checked, pack, unpack
 from stepwell.schemas.request import Message, User
 from stepwell.schemas.result import Result, Status
@@ -201,16 +202,20 @@ class Run:
         fields |= {"decision": kind, "review_id": review_id, "reviewer": reviewer}
         fields |= {"comment": comment, "decision_id": decision_id or uuid.uuid4().hex}
         decision = checked(Decision, fields, limits.DECISION_BYTES)
-        if receipt := await self._submit(decision):
-            if not receipt.run_id:
-                return receipt
-            child = Run(self._temporal, receipt.run_id, self._store)
-            return await child._submit(decision) or receipt
-        run = fold.rebuild((await self._record()).events)
-        earlier = run and decisions.earlier_receipt(run, decision)
-        story = run and run.closed_reviews.get(review_id)
-        reason = "the run has ended" + (f"; this review {story}" if story else "")
-        return earlier or Receipt(applied=False, reason=reason)
+        return await self._judged(decision)
+
+    async def _judged(self, decision: Decision) -> Receipt:
+        """A decision on a sub-agent's review is passed on to that run."""
+        receipt = await self._submit(decision)
+        holder = receipt.run_id if receipt else None
+        if not holder and (not receipt or receipt.queued or receipt.reason == NO_SUCH_REVIEW):
+            events = (await self._record()).events
+            holder = _holder(events, decision.review_id)
+            receipt = receipt or _after_the_end(events, decision)
+        if holder:
+            return await Run(self._temporal, holder, self._store)._judged(decision)
+        assert receipt is not None
+        return receipt
 
     async def _submit(self, decision: Decision) -> Receipt | None:
         """An update leaves no record until a worker takes it, and a review may be about to expire.
@@ -220,8 +225,12 @@ class Run:
 
         async def signal_soon() -> None:
             await asyncio.sleep(SIGNAL_SECONDS)
-            with suppress(RPCError):
+            with suppress(RPCError, RunNotFound):
                 await self._handle.signal(decision.decision, pack(decision))
+                events = (await history.read(self._temporal, self.id)).events
+                if holder := _holder(events, decision.review_id):
+                    child = self._temporal.get_workflow_handle(holder)
+                    await child.signal(decision.decision, pack(decision))
 
         signalling = asyncio.create_task(signal_soon())
         try:
@@ -293,3 +302,17 @@ class Run:
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise RunNotFound(self.id) from None
             raise
+
+
+def _holder(events: list[Event], review_id: str) -> str | None:
+    """The sub-agent's run that has or had this review, if one does."""
+    shown = (event.reviews for event in events if isinstance(event, ChildWaiting))
+    return next((each.run_id for some in shown for each in some if each.id == review_id), None)
+
+
+def _after_the_end(events: list[Event], decision: Decision) -> Receipt:
+    run = fold.rebuild(events)
+    earlier = run and decisions.earlier_receipt(run, decision)
+    story = run and run.closed_reviews.get(decision.review_id)
+    reason = "the run has ended" + (f"; this review {story}" if story else "")
+    return earlier or Receipt(applied=False, reason=reason)

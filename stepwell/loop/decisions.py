@@ -14,6 +14,7 @@ from stepwell.schemas.request import User
 from stepwell.schemas.reviews import Closure, Decision, PendingReview, Receipt
 from stepwell.schemas.run import Run
 
+NO_SUCH_REVIEW = "this run has no open review with that id"
 NOT_KEPT = "(not kept)"
 MOST_APPROVALS = 20
 MOST_OPEN_BYTES = limits.MB + 256 * limits.KB
@@ -31,7 +32,7 @@ def refusal(run: Run, decision: Decision) -> str | None:
             return f"this review is closed: it {story}"
         if owner := child_with(run, decision.review_id):
             return f"this review is a sub-agent's; send the decision to run {owner}"
-        return "this run has no open review with that id"
+        return NO_SUCH_REVIEW
     if run.stopping:
         return "the run is stopping"
     return (

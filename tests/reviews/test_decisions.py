@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import Denied, Review
 from stepwell.testing import ScriptedModel, call
+from stepwell.testing.serving import pointed_at
 from tests.helpers import (
     COLLEAGUE,
     CUSTOMER,
@@ -14,12 +15,13 @@ from tests.helpers import (
     Shop,
     agent,
     events,
+    eventually,
     handle_of,
     recorded,
     review_of,
     start,
 )
-from tests.reviews.kit import REFUND, approved, body, refund_once, signal
+from tests.reviews.kit import REFUND, approved, body, refund_once, signal, staged
 
 EDIT = {"arguments": {"order_id": "A1", "amount": 20}}
 
@@ -239,3 +241,25 @@ async def test_an_approval_is_used_once(serve):
         await run.approve(second.id, reviewer=SUPPORT)
         await run.result()
     assert len(set(shop.keys)) == 2
+
+
+async def test_a_decision_on_a_sub_agents_review_reaches_it_with_no_worker_up(
+    temporal_server, monkeypatch
+):
+    shop, script = Shop(), [call("billing", task="Refund A1."), REFUND, "Refunded.", "Done."]
+    async with staged(temporal_server, script) as stage:
+        child = pointed_at(shop.agent(name="billing"), stage.model.url)
+        parent = agent(child.as_tool("Handles money."))
+        async with stage.worker(parent, cached_runs=0):
+            run = await start(stage.client)
+            review = await review_of(run)
+            await recorded(run, "child_waiting")
+        with monkeypatch.context() as patch:
+            patch.setattr("stepwell.client.run.WORKER_SECONDS", 0.1)
+            assert (await run.approve(review.id, reviewer=SUPPORT, decision_id="d")).queued
+        async with stage.worker(parent):
+            await eventually(lambda: shop.refunds)
+            await run.result()
+        assert (await run.approve(review.id, reviewer=SUPPORT, decision_id="d")).applied
+        late = await run.reject(review.id, reviewer=COLLEAGUE)
+    assert (len(shop.refunds), "approved by r1" in late.reason) == (1, True)
