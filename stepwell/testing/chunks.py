@@ -31,6 +31,14 @@ def pieces(*parts: str | threading.Event, cut: bool = False) -> Pieces:
     return Pieces(parts, cut)
 
 
+def can_stream(body: Json) -> bool:
+    """Any other body is sent whole, as some servers do."""
+    match body:
+        case {"choices": [{"message": dict(message)}]} if not body.get("error"):
+            return isinstance(message.get("content"), str | None)
+    return False
+
+
 def chunks(completion: Json, given: Pieces | None) -> Iterator[bytes]:
     """Text goes word by word unless its pieces are given, and arguments go in halves."""
     choice = completion["choices"][0]

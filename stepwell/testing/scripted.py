@@ -13,7 +13,7 @@ from typing import Any, Self
 from stepwell.loop import side_prompts
 from stepwell.schemas.base import Json
 from stepwell.schemas.spec import alias_of
-from stepwell.testing.chunks import Pieces, chunks
+from stepwell.testing.chunks import Pieces, can_stream, chunks
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class ScriptedModel:
             given = reply if isinstance(reply, Pieces) else None
             reply = given.text if given else reply
             body = reply if isinstance(reply, dict) else _completion(request, reply)
-            if request.body.get("stream") and body.get("choices"):
+            if request.body.get("stream") and can_stream(body):
                 return chunks(body, given)
             return Failure(200, body)
         except BaseException as problem:

@@ -15,10 +15,13 @@ from stepwell.activities.models.raw import RawReply, Write
 from stepwell.activities.runtime import Runtime, Served, failure, timing
 from stepwell.loop import prompt, side_prompts
 from stepwell.loop.prompt import Prompt
+from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.base import dumps
 
 LOADING_SECONDS = 60
+CHECKING_SECONDS = 180
+"""Every part but the wait for a slot needs its own limit, since the activity's is very long."""
 
 _PROSE = ("reasoning_content", "reasoning", "text", "summary")
 
@@ -27,9 +30,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     served = runtime.served(job)
     async with asyncio.timeout(LOADING_SECONDS):
         loaded = await runtime.contexts.load(job)
-    endpoint = served.endpoints[min(job.model, len(served.endpoints) - 1)]
-    if job.model == jobs.SIDE_MODEL:
-        endpoint = served.side_endpoint or served.endpoints[0]
+    endpoint = _endpoint(served, job, loaded)
     sink: AbstractAsyncContextManager[Write | None] = nullcontext()
     if job.purpose == "step" and served.agent.stream:
         sink = streaming.publishing(runtime, served, job, loaded)
@@ -48,14 +49,29 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     bare = jobs.Reply(model=endpoint.name, endpoint=endpoint.id, spend=spend, timing=took)
     reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
     reply.unchecked = (not reply.calls and not checks.has_checks(served)) or None
-    await _mask(served, reply)
-    await checks.check_asides(runtime, job, reply)
+    async with asyncio.timeout(CHECKING_SECONDS):
+        await _mask(served, reply)
+        await checks.check_asides(runtime, job, reply)
     if job.purpose != "step":
         reply.calls, reply.echo = [], None
     if request.schema:
         with suppress(ValueError):
             reply.text = dumps(decoding.object_in(reply.text or ""))
     return reply
+
+
+def _endpoint(served: Served, job: jobs.ModelJob, loaded: Loaded) -> Endpoint:
+    if job.model == jobs.SIDE_MODEL:
+        return served.side_endpoint or served.endpoints[0]
+    endpoint = served.endpoints[min(job.model, len(served.endpoints) - 1)]
+    started = loaded.entries[0]
+    assert isinstance(started, ev.Started)
+    if job.model == 0 and started.simulation and started.simulation.model:
+        endpoint = endpoint.renamed(started.simulation.model)
+        if started.budget.cost and not endpoint.price:
+            message = f"The run has a cost budget, but model {endpoint.name} has no known price."
+            raise failure(served.safe(message), "unavailable", retry=False)
+    return endpoint
 
 
 def _prompt(job: jobs.ModelJob, loaded: Loaded, endpoint: Endpoint) -> Prompt:

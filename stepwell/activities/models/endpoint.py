@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
 
@@ -55,6 +56,16 @@ class Endpoint:
             }
         self._mends: set[mending.Mend] = set()
         self._starts_thinking = False
+        self._other: Endpoint | None = None
+
+    def renamed(self, name: str) -> "Endpoint":
+        """Another model on this server, under the same cap. This one's prices are not for it."""
+        if name == self.name:
+            return self
+        if self._other is None or self._other.name != name:
+            model = replace(self.model, name=name, prices=None)
+            self._other = Endpoint(model, name, self._server, self.slots)
+        return self._other
 
     async def ask(self, prompt: Prompt, write: Write | None = None) -> RawReply:
         """One attempt. With `write` it is streamed, and that gets the answer's text as it comes.

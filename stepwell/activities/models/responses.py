@@ -36,7 +36,7 @@ def _items(message: Json) -> Iterator[Json]:
         return
     yield from message.get(REASONING, ())
     if message["content"] or not message.get("tool_calls"):
-        fields = {name: message[name] for name in ("role", "content", "phase") if name in message}
+        fields: Json = {key: message[key] for key in ("role", "content", "phase") if key in message}
         yield {"type": "message", **fields}  # The type is optional, but llama.cpp demands it.
     for call in message.get("tool_calls", ()):
         yield from call.get(REASONING, ())
