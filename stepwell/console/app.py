@@ -1,5 +1,6 @@
 """Puts the console together."""
 
+import asyncio
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -8,7 +9,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from stepwell.client import Client
-from stepwell.console import pages, signing_in
+from stepwell.console import api, codec, pages, signing_in
 from stepwell.console.access import Access
 from stepwell.console.guard import Guard, respond
 from stepwell.console.problems import Problem
@@ -23,10 +24,11 @@ def create_app(client: Client, settings: Settings | None = None) -> FastAPI:
     app = FastAPI(title="Stepwell", version="1", openapi_url=None, redirect_slashes=False)
     app.state.settings, app.state.service = settings, Service(client)
     app.state.access = Access(settings)
+    app.state.closing = asyncio.Event()  # Set it to end the event streams.
     app.add_middleware(Guard, settings=settings, access=app.state.access)
     app.exception_handler(HTTPException)(_refused)
     app.exception_handler(RequestValidationError)(_invalid)
-    for router in (signing_in.router, pages.router):
+    for router in (signing_in.router, api.router, codec.router, pages.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=pages.STATIC), name="static")
     return app

@@ -29,7 +29,6 @@ async def serving(client: Client, settings: Settings) -> AsyncIterator[Settings]
     with _listen(settings) as listener:
         settings = replace(settings, port=listener.getsockname()[1])
         app = create_app(client, settings)
-        app.state.closing = closing = asyncio.Event()
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -45,7 +44,7 @@ async def serving(client: Client, settings: Settings) -> AsyncIterator[Settings]
         try:
             yield settings
         finally:
-            closing.set()
+            app.state.closing.set()
             while not (server.started or task.done()):
                 await asyncio.sleep(0.01)
             server.should_exit = True

@@ -16,6 +16,7 @@ from datetime import datetime
 from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
+from temporalio.converter import PayloadCodec
 
 from stepwell.client import Client, RunNotFound
 from stepwell.console import inbox, screening
@@ -92,12 +93,17 @@ class Service:
     async def result(self, person: Person, run_id: str, wait: float = 0) -> Result | None:
         """None if the run has not ended within `wait` seconds."""
         trace = await self._visible(person, run_id)
-        patience = wait if trace.status in ("running", "waiting") else READ_SECONDS
+        ended = trace.status not in ("running", "waiting")
+        if not (ended or wait):
+            return None
         try:
-            async with asyncio.timeout(patience):
-                return await self.client.run(run_id).result() if patience else None
+            async with asyncio.timeout(READ_SECONDS if ended else wait):
+                result = await self.client.run(run_id).result()
         except TimeoutError:
             return trace.result
+        if trace.user_id == person.id:
+            return result
+        return (await self._visible(person, run_id)).result  # Without the unscreened messages.
 
     async def trace(self, person: Person, run_id: str) -> Trace:
         trace = await self._visible(person, run_id)
@@ -220,6 +226,13 @@ class Service:
         if made.decision == "edit":
             return await run.edit(review_id, arguments=made.arguments or {}, **common)
         return await run.respond(review_id, message=made.message, happened=made.happened, **common)
+
+    def codec(self, person: Person) -> PayloadCodec:
+        if not person.is_auditor:
+            raise forbidden("Only an auditor may use the codec.")
+        if codec := self.client.temporal.data_converter.payload_codec:
+            return codec
+        raise Problem(409, "no_codec", "Encryption is off here, so there is no codec to apply.")
 
     async def _read(self, run_id: str) -> Trace:
         async with asyncio.timeout(READ_SECONDS):

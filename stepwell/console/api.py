@@ -1,0 +1,193 @@
+"""The HTTP API. A run's id goes in the query, where slashes and dots mean nothing."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.security import HTTPBearer
+from pydantic import AwareDatetime, Field, StrictBool
+
+from stepwell.console.access import ACT_FOR, CurrentPerson
+from stepwell.console.problems import ErrorBody, Problem
+from stepwell.console.service import MOST_ITEMS, CurrentService
+from stepwell.console.streams import EventStream
+from stepwell.schemas.base import Inbound, Json, Name, Wire
+from stepwell.schemas.events import ReviewClosed
+from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
+from stepwell.schemas.request import Budget, Message, Words
+from stepwell.schemas.result import Result, Status
+from stepwell.schemas.reviews import DecisionKind, Receipt
+from stepwell.schemas.trace import Trace
+
+LONGEST_WAIT = 60
+
+RunId = Annotated[str, Query(min_length=1, max_length=1000, description="The run's id.")]
+ReviewId = Annotated[str, Query(min_length=1, max_length=256, description="The review's id.")]
+Limit = Annotated[int, Query(ge=1, le=MOST_ITEMS)]
+
+
+class Start(Inbound):
+    agent: Name
+    input: Words
+    key: Name | None = None
+    """A user who sends one key twice gets one run."""
+    run_id: str | None = None
+    """For services, in place of `key`."""
+    budget: Budget | None = None
+    after: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+
+
+class RunRef(Wire):
+    run_id: str
+
+
+class Cancel(Inbound):
+    reason: str = Field(default="", max_length=1000)
+
+
+class Decide(Inbound):
+    decision: DecisionKind
+    comment: str | None = None
+    decision_id: Name | None = None
+    """A decision that is sent twice with one id counts once."""
+    arguments: Json | None = None
+    """For `edit`: all the arguments, as they should run."""
+    message: str | None = None
+    """For `respond`: what the model is told."""
+    happened: StrictBool | None = None
+    """For `respond` to an `outcome` review."""
+    stop: StrictBool = False
+    """For `reject`: end the run."""
+
+
+class ReviewState(ReviewSummary):
+    is_open: bool
+    closed: ReviewClosed | None = None
+    barred: str | None = None
+    """Why you may only look."""
+
+
+async def _credentials(
+    bearer: Annotated[Any, Depends(HTTPBearer(bearerFormat="JWT", auto_error=False))],
+    user: Annotated[
+        str | None, Header(alias=ACT_FOR, description="For services: a user, as JSON.")
+    ] = None,
+) -> None:
+    """Tells OpenAPI of the headers that the guard has already read."""
+
+
+router = APIRouter(
+    prefix="/api",
+    dependencies=[Depends(_credentials)],
+    responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
+    generate_unique_id_function=lambda route: route.name,
+)
+
+
+@router.post("/runs", status_code=202)
+async def start(person: CurrentPerson, service: CurrentService, body: Start) -> RunRef:
+    return RunRef(run_id=await service.start(person, **dict(body)))
+
+
+@router.get("/runs")
+async def runs(
+    person: CurrentPerson,
+    service: CurrentService,
+    agent: str | None = None,
+    user: str | None = None,
+    status: str | None = None,
+    tool: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    limit: Limit = 50,
+    cursor: str | None = None,
+) -> Page[RunSummary]:
+    """Your runs, newest first. Auditors get everyone's."""
+    filters: dict[str, Any] = {"agent": agent, "user": user, "status": status, "tool": tool}
+    return await service.runs(
+        person, since=since, until=until, limit=limit, cursor=cursor, **filters
+    )
+
+
+@router.get("/status")
+async def status(person: CurrentPerson, service: CurrentService, run: RunId) -> Status:
+    return await service.status(person, run)
+
+
+@router.get("/result")
+async def result(
+    person: CurrentPerson,
+    service: CurrentService,
+    run: RunId,
+    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="In seconds.")] = 0,
+) -> Result:
+    if found := await service.result(person, run, wait):
+        return found
+    raise Problem(409, "not_ended", "The run has not ended. Ask again, or follow its events.")
+
+
+@router.get("/trace")
+async def trace(person: CurrentPerson, service: CurrentService, run: RunId) -> Trace:
+    return await service.trace(person, run)
+
+
+@router.get(
+    "/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
+)
+async def events(
+    person: CurrentPerson,
+    service: CurrentService,
+    run: RunId,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> Response:
+    """Server-sent events, each with its `seq` as its id, and then one named `end`."""
+    first = offset if last_event_id is None else last_event_id + 1
+    return EventStream(await service.events(person, run, first))
+
+
+@router.post("/message")
+async def message(
+    person: CurrentPerson, service: CurrentService, run: RunId, body: Message
+) -> Receipt:
+    return await service.message(person, run, body.text, body.id)
+
+
+@router.post("/cancel", status_code=202)
+async def cancel(
+    person: CurrentPerson, service: CurrentService, run: RunId, body: Cancel | None = None
+) -> RunRef:
+    await service.cancel(person, run, body.reason if body else "")
+    return RunRef(run_id=run)
+
+
+@router.get("/reviews")
+async def reviews(
+    person: CurrentPerson,
+    service: CurrentService,
+    everyone: bool = False,
+    agent: str | None = None,
+    limit: Limit = 50,
+    cursor: str | None = None,
+) -> Page[ReviewSummary]:
+    """The open reviews that you may decide, most urgent first. Auditors may ask for everyone's."""
+    return await service.reviews(person, everyone=everyone, agent=agent, limit=limit, cursor=cursor)
+
+
+@router.get("/review")
+async def review(
+    person: CurrentPerson, service: CurrentService, run: RunId, id: ReviewId
+) -> ReviewState:
+    return ReviewState.model_validate(vars(await service.review(person, run, id)))
+
+
+@router.post("/decide")
+async def decide(
+    person: CurrentPerson, service: CurrentService, run: RunId, id: ReviewId, body: Decide
+) -> Receipt:
+    """`applied` is false if the run refused the decision, as when someone else was first."""
+    return await service.decide(person, run, id, **dict(body))
+
+
+@router.get("/openapi.json", include_in_schema=False)
+def openapi(request: Request) -> Any:
+    return request.app.openapi()
