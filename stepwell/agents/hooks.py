@@ -6,7 +6,21 @@ import inspect
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
+
+
+def definition_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What has the name, annotations and docstring of a partial or a callable object."""
+    while isinstance(function, partial):
+        function = function.func
+    return function if hasattr(function, "__name__") else type(function).__call__
+
+
+def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Without those that a partial has fixed, which a model could otherwise override."""
+    fixed = function.keywords if isinstance(function, partial) else {}
+    return [p for p in inspect.signature(function).parameters.values() if p.name not in fixed]
 
 
 class Hook:
@@ -18,7 +32,7 @@ class Hook:
         offered = ["ctx", *offered]
         self.wants: list[str] = []
         self._required: dict[str, None] = {}
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in open_parameters(function):
             if parameter.kind is parameter.VAR_KEYWORD:
                 self.wants = offered
             elif parameter.name in offered and parameter.kind is not parameter.POSITIONAL_ONLY:

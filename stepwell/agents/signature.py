@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapte
 from pydantic_core import to_jsonable_python
 
 from stepwell.agents.context import Context
+from stepwell.agents.hooks import definition_of, open_parameters
 from stepwell.agents.schema import plain_schema
 from stepwell.masking import has_sensitive
 from stepwell.schemas.base import Json, dumps, tidy
@@ -30,7 +31,7 @@ class Validated:
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        doc = docstring_parser.parse(inspect.getdoc(definition_of(function)) or "")
         parts = [doc.short_description, doc.long_description]
         self.description = ("\n\n" if doc.blank_after_short_description else "\n").join(
             filter(None, parts)
@@ -38,7 +39,7 @@ class Signature:
         self.context_name: str | None = None
         described = {param.arg_name: param.description for param in doc.params}
         try:
-            hints = typing.get_type_hints(function, include_extras=True)
+            hints = typing.get_type_hints(definition_of(function), include_extras=True)
             self._names, fields = self._fields(function, hints, described, name)
             self._model: type[BaseModel] = create_model(
                 "Arguments", __config__=ConfigDict(extra="forbid"), **fields
@@ -58,7 +59,7 @@ class Signature:
     ) -> tuple[dict[str, str], dict[str, Any]]:
         """Fields go by alias, so that a parameter may be named `schema`, `copy` or `_from`."""
         names, fields = {}, {}
-        for n, parameter in enumerate(inspect.signature(function).parameters.values()):
+        for n, parameter in enumerate(open_parameters(function)):
             name, hint = parameter.name, hints.get(parameter.name)
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"Tool {tool}: every parameter must be passable by name: {name}.")

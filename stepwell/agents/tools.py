@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args
 
-from stepwell.agents.hooks import Hook
+from stepwell.agents.hooks import Hook, definition_of
 from stepwell.agents.signature import Signature
 from stepwell.agents.verdicts import Duration, Review
 from stepwell.schemas.base import TEN_YEARS, to_seconds
@@ -53,7 +53,9 @@ class Tool(Generic[P, R]):
         signature: Signature | None = None,
     ) -> None:
         self.function = function
-        self.name = function.__name__ if name is None else name
+        self.name = definition_of(function).__name__ if name is None else name
+        if self.name in ("__call__", "<lambda>"):
+            raise ValueError(f"{function!r} has no name of its own. Give the tool a name=.")
         self.risk, self.inline, self.attempts = risk, inline, attempts
         self.idempotent, self.repeatable = idempotent, repeatable
         self.untrusted, self.outward = untrusted, outward

@@ -6,6 +6,7 @@ import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Literal
 
 import pytest
@@ -54,6 +55,19 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
             "title": {"default": 2, "minimum": 1, "type": "integer"},
         },
     }
+
+
+async def test_a_partial_is_a_tool_and_the_model_cannot_override_what_it_fixed(serve):
+    async def balance(bank: dict, account: str, tenant: str) -> int:
+        """An account's balance."""
+        return bank[tenant, account]
+
+    ours = tool(risk="read")(partial(balance, {("a", "x"): 1, ("b", "x"): 2}, tenant="a"))
+    assert ours.signature.description == "An account's balance."
+    script = [[call("balance", account="x"), call("balance", account="x", tenant="b")], "One."]
+    async with serve(agent(ours), model=script) as client:
+        _, trace = await finish(client)
+    assert [(each.status, each.text[:1]) for each in seen(trace)] == [("ok", "1"), ("invalid", "I")]
 
 
 def untyped(x): ...
