@@ -6,7 +6,20 @@ load (`openai`, SQLAlchemy) inside the commands that need it.
 
 import typer
 
-from stepwell.cli import cases, chat, decisions, demo, output, runs, serving, store
+from stepwell.cli import (
+    cases,
+    chat,
+    console,
+    decisions,
+    demo,
+    doctor,
+    output,
+    replaying,
+    runs,
+    serving,
+    store,
+    tracing,
+)
 
 
 def build() -> typer.Typer:
@@ -19,7 +32,7 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(output.prepare)
-    for group in (demo, serving, runs, chat, decisions, cases, store):
+    for group in (demo, serving, console, runs, chat, decisions, tracing, replaying, cases, store, doctor):
         group.register(app)
     return app
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import signal
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +13,7 @@ import typer
 from temporalio import client as temporal_client
 
 from stepwell.agents.agent import Agent
-from stepwell.cli import following, loading, output
+from stepwell.cli import console, following, loading, output
 from stepwell.cli.command import TaskQueue, command, connected, on_signals, reported
 from stepwell.client import Client, StepwellError
 from stepwell.schemas.request import TASK_QUEUE
@@ -47,13 +47,24 @@ async def worker(
     task_queue: TaskQueue = None,
     drain: Drain = 30,
     log_level: LogLevel = Level.info,
+    log_json: Annotated[bool, typer.Option("--log-json", help="Log lines of JSON.")] = False,
+    health_port: Annotated[
+        int | None, typer.Option(min=1, max=65_535, help="Serve /healthz and /readyz there.")
+    ] = None,
+    health_host: Annotated[str, typer.Option(help="The address for those.")] = "127.0.0.1",
 ) -> None:
     """Serve agents. SIGTERM or Ctrl-C lets the calls in flight finish first."""
-    output.log_to_stderr(log_level)
+    output.log_to_stderr(log_level, as_json=log_json)
     served = loading.agents_at(agents)
-    async with connected(task_queue) as client:
+    async with connected(task_queue) as client, AsyncExitStack() as stack:
         await following.pollers(client)  # Says clearly if the namespace or the key is wrong.
-        await _serve(client, served, drain, [])
+        serving = asyncio.Event()
+        if health_port:
+            from stepwell.worker.health import reporting
+
+            health = reporting(client.temporal, serving.is_set, health_host, health_port)
+            await stack.enter_async_context(health)
+        await _serve(client, served, drain, [], serving=serving)
 
 
 def dev(
@@ -64,7 +75,7 @@ def dev(
     drain: Drain = 30,
     log_level: LogLevel = Level.info,
 ) -> None:
-    """A local Temporal server, its Web UI and a worker.
+    """A local Temporal server, its Web UI, a worker and the console.
 
     With no agents named, it serves the examples. Data is kept under STEPWELL_HOME.
     """
@@ -86,7 +97,8 @@ def dev(
             async with Client(temporal, task_queue=task_queue) as client:
                 if task_queue not in (None, TASK_QUEUE):
                     notes.append(f"In other terminals: export STEPWELL_TASK_QUEUE={task_queue}")
-                await _serve(client, served, drain, notes + hints, server)
+                async with console.beside(client, f"http://{HOST}:{ui_port}", notes):
+                    await _serve(client, served, drain, notes + hints, server)
 
         asyncio.run(serve())
 
@@ -112,25 +124,29 @@ async def _serve(
     drain: float,
     notes: list[str],
     server: "LocalServer | None" = None,
+    serving: asyncio.Event | None = None,
 ) -> None:
+    from stepwell.telemetry.providers import providers
     from stepwell.worker import Worker
 
-    stop = asyncio.Event()
+    stop, serving = asyncio.Event(), serving or asyncio.Event()
 
     def on_signal() -> None:
         if stop.is_set():
             os._exit(output.Exit.INTERRUPTED)
         stop.set()
 
-    async with Worker(client, agents=agents, drain=drain):
+    async with providers(as_host=True), Worker(client, agents=agents, drain=drain):
         on_signals(on_signal, signal.SIGINT, signal.SIGTERM)
         for line in notes:
             output.note(line)
         names = ", ".join(agent.name for agent in agents)
         output.note(f"Serving {names} on the task queue {client.task_queue}.", "bold green")
+        serving.set()
         while not stop.is_set():
             if server and not server.alive:
                 raise StepwellError("The Temporal server has died. Run `stepwell dev` again.")
             await asyncio.sleep(0.1)
+        serving.clear()
         output.note(f"Draining for up to {drain:g} s. A second signal stops at once.")
     output.note("Stopped.")

@@ -15,6 +15,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from stepwell.client.errors import RunNotFound, StepwellError
 from stepwell.client.run import Run
+from stepwell.encryption import protected
 from stepwell.loop import context, simulation
 from stepwell.masking import Kind, Masker
 from stepwell.schemas.base import Json, clean
@@ -22,6 +23,7 @@ from stepwell.schemas.events import Started
 from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
 from stepwell.schemas.payloads import checked, pack
 from stepwell.schemas.request import TASK_QUEUE, WORKFLOW, Budget, Request, User
+from stepwell.telemetry.caller import traced
 
 if TYPE_CHECKING:
     from stepwell.store import Store
@@ -66,7 +68,7 @@ class Client:
         task_queue: str | None = None,
         database_url: str | None = None,
     ) -> None:
-        self.temporal = temporal
+        self.temporal = protected(temporal)
         self.task_queue = task_queue or os.environ.get("STEPWELL_TASK_QUEUE") or TASK_QUEUE
         self.database_url = database_url
         self._store: Store | None = None
@@ -141,7 +143,7 @@ class Client:
     async def _start(self, fields: Json, run_id: str, task_queue: str | None = None) -> Run:
         request = checked(Request, fields)
         with suppress(WorkflowAlreadyStartedError):
-            await self.temporal.start_workflow(
+            await traced(self.temporal).start_workflow(
                 WORKFLOW,
                 pack(request),
                 id=run_id,

@@ -12,13 +12,13 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
-from stepwell.client.errors import RunNotFound
+from stepwell.client.errors import RunNotFound, StepwellError
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, clean
 from stepwell.schemas.events import Event
 from stepwell.schemas.handover import Handover, is_handover
 from stepwell.schemas.jobs import Job
-from stepwell.schemas.payloads import receive, unpack
+from stepwell.schemas.payloads import Undecodable, receive, unpack
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Interruption
 
@@ -93,7 +93,10 @@ async def absorb(history: History, item: HistoryEvent, converter: DataConverter)
     kind = (item.WhichOneof("attributes") or "").removesuffix("_event_attributes")
     if kind == "activity_task_scheduled":
         payloads = item.activity_task_scheduled_event_attributes.input.payloads
-        job = unpack(Job, (await _decode(converter, payloads))[0])
+        try:
+            job = unpack(Job, (await _decode(converter, payloads))[0])
+        except Undecodable as error:
+            raise StepwellError(str(error)) from None
         last = history.events[-1].seq if history.events else (job.fresh or 0) - 1
         history.events += [event for event in job.events or () if event.seq > last]
     elif kind == "workflow_execution_started":

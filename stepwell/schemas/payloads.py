@@ -4,6 +4,7 @@ Stepwell makes its own plain-JSON payloads, so it works on a client with any pay
 A client's codec still applies.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +15,25 @@ from stepwell.schemas import limits
 from stepwell.schemas.base import Wire, explain, loads, tidy
 
 W = TypeVar("W", bound=Wire)
+
+SEALED = "it is damaged, or encrypted with a key that the worker lacks"
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+class Undecodable(RuntimeError):
+    """In a workflow this fails the task, so the run waits for a worker that has the key."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The run's payloads are encoded, and this process cannot decode them. Set "
+            "STEPWELL_ENCRYPTION_KEYS to the keys that it was written with, or use its codec."
+        )
+
+
+def is_sealed(args: Sequence[RawValue]) -> bool:
+    """Is one of them still encrypted, after the codec has had its turn?"""
+    return any(arg.payload.metadata.get("encoding") == b"binary/encrypted" for arg in args)
 
 
 def raw(data: bytes) -> RawValue:
@@ -31,6 +51,8 @@ def publish(value: Wire) -> RawValue:
 
 
 def unpack(kind: type[W], value: RawValue) -> W:
+    if value.payload.metadata.get("encoding") != b"json/plain":
+        raise Undecodable
     return kind.model_validate_json(value.payload.data)
 
 
@@ -50,11 +72,17 @@ def receive(args: Sequence[RawValue], most: int) -> dict[str, Any]:
     """The one JSON object that another program sent. Raises ValueError for anything else."""
     if len(args) != 1:
         raise ValueError(f"expected one JSON object as the only argument, got {len(args)}")
+    if is_sealed(args):
+        raise ValueError(SEALED)
     payload = args[0].payload
     if payload.metadata.get("encoding") != b"json/plain":
         raise ValueError("expected a JSON object, in a payload with the encoding json/plain")
     if len(payload.data) > most:
         raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
+    # Only text is ever large. Megabytes of small values take longer than a workflow task may.
+    large = len(payload.data) > limits.DECISION_BYTES
+    if large and len(_STRING.sub(b"", payload.data)) > 4 * limits.USER_BYTES:
+        raise ValueError("the body holds too many values")
     body = loads(payload.data, limits.ARGUMENT_DEPTH + 1)
     if not isinstance(body, dict):
         raise ValueError("expected a JSON object")

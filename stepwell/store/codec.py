@@ -1,20 +1,35 @@
 """How content is written to, and read from, the `body` columns. Nothing else looks inside one."""
 
 import json
+from base64 import b64decode, b64encode
 from datetime import datetime
 
 from pydantic_core import PydanticSerializationError
 
+from stepwell.encryption import SETTING, configured_keys
 from stepwell.schemas.base import Wire, clean
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.events import EVENT, Event
 from stepwell.schemas.notes import Note
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.tokens import Batch
+from stepwell.store.errors import StoreMisconfigured
+
+_SEALED_TEXT, _SEALED_BYTES = "sealed:", b"\xff"
+"""Neither JSON nor UTF-8 can begin so, and so plain and encrypted rows can stand side by side."""
 
 
 class Codec:
+    def __init__(self) -> None:
+        self.keys = configured_keys()
+
     def encode(self, value: Wire) -> str:
+        text = self._json(value)
+        return (
+            _SEALED_TEXT + b64encode(self.keys.seal(text.encode())).decode() if self.keys else text
+        )
+
+    def _json(self, value: Wire) -> str:
         """JSON, which escapes U+0000. A lone surrogate, which it cannot hold, becomes U+FFFD."""
         try:
             return value.to_bytes().decode()
@@ -23,26 +38,38 @@ class Codec:
             return clean(json.dumps(plain, ensure_ascii=False, default=datetime.isoformat))
 
     def event(self, body: str) -> Event:
-        return EVENT.validate_json(body)
+        return EVENT.validate_json(self._plain(body))
 
     def review(self, body: str) -> PendingReview:
-        return PendingReview.model_validate_json(body)
+        return PendingReview.model_validate_json(self._plain(body))
 
     def late_commit(self, body: str) -> LateCommit:
-        return LateCommit.model_validate_json(body)
+        return LateCommit.model_validate_json(self._plain(body))
 
     def note(self, body: str) -> Note:
-        return Note.model_validate_json(body)
+        return Note.model_validate_json(self._plain(body))
 
     def batch(self, body: str) -> Batch:
-        return Batch.model_validate_json(body)
+        return Batch.model_validate_json(self._plain(body))
 
     def same_event(self, one: str, other: str) -> bool:
         """Two versions of Stepwell may spell one event differently."""
         return one == other or self.event(one) == self.event(other)
 
     def encode_blob(self, data: bytes) -> bytes:
-        return data
+        return _SEALED_BYTES + self.keys.seal(data) if self.keys else data
 
     def blob(self, body: bytes) -> bytes:
-        return body
+        return self._opened(body[1:]) if body.startswith(_SEALED_BYTES) else body
+
+    def _plain(self, body: str) -> str | bytes:
+        sealed = body.startswith(_SEALED_TEXT)
+        return self._opened(b64decode(body.removeprefix(_SEALED_TEXT))) if sealed else body
+
+    def _opened(self, sealed: bytes) -> bytes:
+        if self.keys is None:
+            raise StoreMisconfigured(f"The store is encrypted. Set {SETTING}.")
+        try:
+            return self.keys.open(sealed)
+        except ValueError as error:
+            raise StoreMisconfigured(f"A stored row cannot be read. {error}") from None

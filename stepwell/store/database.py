@@ -43,9 +43,9 @@ class Database:
     def __init__(self, url: str | None) -> None:
         try:
             self.location = Location.parse(url)
+            self.codec = Codec()
         except ValueError as error:
             raise StoreMisconfigured(str(error)) from None
-        self.codec = Codec()
         self.embedded = self.location.path is not None
         self._engine: AsyncEngine | None = None
         self._prepared = False

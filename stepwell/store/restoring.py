@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas import events as ev
-from stepwell.schemas.trace import Interruption
+from stepwell.schemas.result import Interruption
 from stepwell.store import rows
 from stepwell.store import tables as t
 from stepwell.store.audit import Encoded, encoded, label, row_of
@@ -133,7 +133,8 @@ def _projected(codec: Codec, run_id: str, history: History, kept: Mapping[int, s
         projection.apply(event)
     if history.interruption:
         at = history.closed_at or projection.run.updated_at
-        projection.interrupt(history.interruption, history.error, at)
+        error = None if codec.keys else history.error  # Its column is plain.
+        projection.interrupt(history.interruption, error, at)
     return projection
 
 

@@ -14,7 +14,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, clean, clip, dumps, explain
 from stepwell.schemas.calls import LateCommit
-from stepwell.schemas.payloads import receive
+from stepwell.schemas.payloads import SEALED, Undecodable, is_sealed, receive
 from stepwell.schemas.request import Message
 from stepwell.schemas.reviews import DECISIONS, Decision, Receipt
 from stepwell.workflows import acting, thinking
@@ -112,6 +112,7 @@ class Desk:
     async def _judge(self, ticket: Ticket) -> Receipt:
         body: Json = {}
         try:
+            self._refuse_if_sealed(ticket)
             most = limits.PAYLOAD_BYTES if ticket.name == "message" else limits.DECISION_BYTES
             body = receive(ticket.args, most)
             letter = _read(ticket, body)
@@ -140,6 +141,14 @@ class Desk:
         sent = await self._sent(ticket, letter)
         self._work.record(decisions.fall_due(self._work.run, sent, only=letter.review_id))
         return await self._decide(letter)
+
+    def _refuse_if_sealed(self, ticket: Ticket) -> None:
+        """Keys come and go, so a marker in history makes every replay judge it as it first was."""
+        sealed = is_sealed(ticket.args)
+        if (sealed or workflow.unsafe.is_replaying()) and workflow.patched(f"sealed-{self.turns}"):
+            raise ValueError(SEALED)
+        if sealed:
+            raise Undecodable
 
     def _take_late(self, commit: LateCommit) -> Receipt:
         """A review of this write hears at once, so that the very next decision is held to it."""

@@ -12,7 +12,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.calls import Blob
 from stepwell.schemas.handover import Handover, Page, PageJob, is_handover, page_of
-from stepwell.schemas.payloads import pack, unpack
+from stepwell.schemas.payloads import Undecodable, is_sealed, pack, unpack
 from stepwell.schemas.run import Run
 from stepwell.workflows.desk import Desk
 from stepwell.workflows.mail import Mail
@@ -115,6 +115,8 @@ class Relay:
     async def take_over(self, args: Sequence[RawValue]) -> bool:
         """False if this execution is the run's first."""
         info, journal = workflow.info(), self._work.journal
+        if info.continued_run_id and is_sealed(args):
+            raise Undecodable
         if not info.continued_run_id or not args or not is_handover(args[0].payload.data):
             return False
         handover = unpack(Handover, args[0])
