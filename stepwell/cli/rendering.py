@@ -9,6 +9,8 @@ from rich.console import Console
 from stepwell.cli import output
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json, clip, dumps
+from stepwell.schemas.request import Simulation
+from stepwell.schemas.result import Spend
 from stepwell.schemas.state import Change
 
 Line = tuple[str, str, str]
@@ -46,12 +48,21 @@ class Printer:
             self._step = event.step
             output.say(f"Step {event.step}", "bold", to=self._to)
         clock = _elapsed((event.at - self._began).total_seconds())
-        for label, style, words in lines(event):
+        for label, style, words in _briefly(event) if self._brief else lines(event):
             head = output.text((f"{clock:>7}  ", QUIET), (label, style))
             if not self._full:
                 words = clip(words, LINE_LENGTH // 2 if self._brief else LINE_LENGTH)
             output.labelled(head, output.text(words), 22, to=self._to)
             clock = ""
+
+
+def _briefly(event: ev.Event) -> list[Line]:
+    """Progress leaves out the counts, and an answer that has not passed its checks yet."""
+    if not isinstance(event, ev.Decided):
+        return lines(event)
+    if event.calls:
+        return lines(event)[1:]
+    return [("decision", MODEL, event.summary + _took(event.timing))]
 
 
 def _routine(event: ev.Event) -> bool:
@@ -83,6 +94,10 @@ def lines(event: ev.Event) -> list[Line]:
     return [made] if isinstance(made, tuple) else list(made)
 
 
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S %Z}"
+
+
 def _joined(*parts: object) -> str:
     return ": ".join(str(part) for part in parts if part)
 
@@ -90,17 +105,41 @@ def _joined(*parts: object) -> str:
 def _took(timing: ev.Timing | None) -> str:
     if timing is None:
         return ""
-    return f" ({timing.ms} ms" + (f", {timing.attempts} attempts)" if timing.attempts else ")")
+    retries = f", {timing.attempts} attempts" if timing.attempts else ""
+    retries += f", {timing.retry_ms} ms lost to retries" if timing.retry_ms else ""
+    return f" ({timing.ms} ms{retries})"
 
 
-def _started(e: ev.Started) -> Line:
+def spent(spend: Spend) -> str:
+    cached = f" ({spend.cached_tokens:,} cached)" if spend.cached_tokens else ""
+    reasoning = f" ({spend.reasoning_tokens:,} reasoning)" if spend.reasoning_tokens else ""
+    tokens = f"{spend.input_tokens:,} tokens in{cached}, {spend.output_tokens:,} out{reasoning}"
+    cost = "" if spend.cost is None else f", {dollars(spend.cost)}"
+    return f"{'about ' if spend.estimated else ''}{tokens}{cost}"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
+
+
+def simulation_text(simulation: Simulation) -> str:
+    what = f"a fork of {simulation.source} from step {simulation.from_step}"
+    what = f"the case {simulation.source}" if simulation.recording else what
+    return f"No write is made in this run. It is {what}."
+
+
+def _started(e: ev.Started) -> Iterator[Line]:
     after = f", after {e.after}" if e.after else ""
-    return "run", QUIET, f"agent {e.spec.name} for user {e.user.id}{after}"
+    parent = f", as a sub-agent of {e.parent.run_id}" if e.parent else ""
+    yield "run", QUIET, f"{e.run_id}: agent {e.spec.name} for user {e.user.id}{after}{parent}"
+    if e.simulation:
+        yield "SIMULATED", WARY, simulation_text(e.simulation)
 
 
 def _decided(e: ev.Decided) -> Iterator[Line]:
+    yield "model", QUIET, f"{e.model}{_took(e.timing)}: {spent(e.spend)}"
     if not e.calls:
-        yield "decision", MODEL, e.summary + _took(e.timing)
+        yield "decision", MODEL, _joined(e.summary, e.text)
     elif e.text:
         yield "decision", MODEL, e.text
     for call in e.calls:
@@ -112,7 +151,9 @@ def _decided(e: ev.Decided) -> Iterator[Line]:
 
 
 def _consulted(e: ev.Consulted) -> Line:
-    what = _joined(f"{e.purpose} by {e.model}{_took(e.timing)}", e.error)
+    what = _joined(
+        f"{e.purpose} by {e.model}{_took(e.timing)}", e.spend and spent(e.spend), e.error
+    )
     return "model", WARY if e.error else QUIET, what
 
 
@@ -130,11 +171,17 @@ def _guardrail(e: ev.GuardrailFired) -> Line:
 def _observed(e: ev.Observed) -> Iterator[Line]:
     seen = e.observation
     marks = [seen.status, seen.untrusted and "untrusted", seen.same_as and f"as {seen.same_as}"]
+    marks[:0] = [seen.simulated and "SIMULATED"]
+    marks.append(seen.replayed and f"replayed from {seen.replayed}, not run")
     marks.append(f"{seen.blob.size:,} bytes stored" if seen.blob else None)
-    head = (
-        f"{seen.id} {', '.join(mark for mark in marks if isinstance(mark, str))}{_took(e.timing)}"
-    )
-    style = {"ok": GOOD, "noted": QUIET, "responded": GOOD, "held": WARY}.get(seen.status, BAD)
+    said = ", ".join(mark for mark in marks if isinstance(mark, str))
+    head = f"{seen.id} {said}{_took(e.timing)}"
+    style = {
+        "ok": WARY if seen.simulated else GOOD,
+        "noted": QUIET,
+        "responded": GOOD,
+        "held": WARY,
+    }.get(seen.status, BAD)
     yield "observation", style, _joined(head, seen.text)
     if seen.note:
         yield "told", QUIET, seen.note
@@ -143,6 +190,8 @@ def _observed(e: ev.Observed) -> Iterator[Line]:
 def change_lines(change: Change) -> Iterator[Line]:
     if goal := change.goal:
         yield "goal", "blue", goal.text
+        for criterion in goal.criteria:
+            yield "done when", "blue", criterion
     for fact in change.facts or ():
         yield "fact", "blue", f"{fact.key} = {fact.value} (from {fact.source})"
     for flag in change.flags or ():
@@ -171,7 +220,7 @@ def _judged(e: ev.DecisionJudged) -> Line:
     decision = e.decision
     roles = f" ({', '.join(decision.reviewer.roles)})" if decision.reviewer.roles else ""
     outcome = e.reason if e.applied else f"not applied, {e.reason}"
-    what = f"{decision.decision} by {decision.reviewer.id}{roles}: {outcome}"
+    what = f"{decision.decision} by {decision.reviewer.id}{roles} at {when(e.at)}: {outcome}"
     return "reviewer", GOOD if e.applied else BAD, what
 
 
@@ -193,6 +242,9 @@ def _doubted(e: ev.WriteDoubted) -> Line:
 
 def _acted(e: ev.Acted) -> Line:
     action = e.action
+    if action.simulated:
+        asked = call_text(action.tool, action.arguments)
+        return "action", WARY, f"SIMULATED, not made: {action.call} {asked}"
     what = f"{action.call} {call_text(action.tool, action.arguments)} happened"
     how = "" if action.confirmed_by == "tool" else f" (confirmed: {action.confirmed_by})"
     return "action", "bold green", _joined(what + how, action.unverified)

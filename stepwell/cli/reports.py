@@ -6,11 +6,19 @@ from rich.console import Console
 from rich.text import Text
 
 from stepwell.cli import output
-from stepwell.cli.rendering import Printer, call_text, change_lines
+from stepwell.cli.rendering import (
+    Printer,
+    call_text,
+    change_lines,
+    dollars,
+    simulation_text,
+    spent,
+    when,
+)
 from stepwell.schemas.base import clip, dumps
 from stepwell.schemas.result import Result, Status, StopReport, Usage
 from stepwell.schemas.reviews import PendingReview, Rule
-from stepwell.schemas.state import Change
+from stepwell.schemas.state import Change, State
 from stepwell.schemas.trace import Trace
 
 _STYLES = {"completed": "bold green", "running": "bold cyan", "waiting": "bold yellow"}
@@ -88,6 +96,8 @@ def how_to_decide(pending: PendingReview, to: Console = output.out) -> None:
 def usage(used: Usage, to: Console = output.out) -> None:
     tokens = f"{'about ' if used.estimated else ''}{used.tokens:,} tokens"
     parts = [_count(used.steps, "step"), _count(used.tool_calls, "tool call"), tokens]
+    if used.cost is not None:
+        parts.append(dollars(used.cost))
     parts.append(f"{used.seconds:.1f} s of work")
     if used.waited_seconds >= 0.05:
         parts.append(f"{used.waited_seconds:,.1f} s of waiting")
@@ -109,10 +119,13 @@ def stop(report: StopReport, to: Console = output.out) -> None:
 
 def ending(result: Result, to: Console = output.out) -> None:
     """All but the answer."""
+    field("SIMULATED", result.simulated and "No write was made in this run.", to, "yellow")
     stop(result.stop, to)
     for action in result.actions:
         by = f", approved by {', '.join(action.approved_by)}" if action.approved_by else ""
-        field("action", output.plain(clip(call_text(action.tool, action.arguments), 300) + by), to)
+        what = clip(call_text(action.tool, action.arguments), 300)
+        what = f"SIMULATED, not made: {what}" if action.simulated else what + by
+        field("action", output.plain(what), to)
     field("", result.actions_omitted and f"and {result.actions_omitted} earlier actions", to)
     for write in result.unsettled:
         what = f"{call_text(write.tool, write.arguments)} may or may not have happened"
@@ -131,11 +144,14 @@ def answer_of(result: Result) -> str:
     )
 
 
+def state(known: State, *, whole: bool = False) -> None:
+    for label, _, words in change_lines(Change.model_validate(known.model_dump())):
+        field(label, output.plain(words if whole else clip(words, 300)))
+
+
 def status(run_id: str, found: Status, result: Result | None) -> None:
     heading(run_id, found.status)
-    state = Change.model_validate(found.state.model_dump())
-    for label, _, words in change_lines(state):
-        field(label, output.plain(clip(words, 300)))
+    state(found.state)
     _standing(result, found.usage, found.pending_reviews, hints=True)
 
 
@@ -149,9 +165,42 @@ def trace(found: Trace, *, full: bool = False, hints: bool = True) -> None:
 def trace_end(found: Trace, *, hints: bool = True) -> None:
     if found.events:
         output.say()
+    outcome(found)
+    for n, seen in enumerate(found.result.evidence if found.result else ()):
+        line = f"{seen.id} {call_text(seen.tool, seen.arguments)}: {seen.excerpt}"
+        field("" if n else "evidence", output.plain(clip(line, 200)))
+    if found.events:
+        field("tokens", spent(found.usage))
+        field("time", _time(found))
+        field("began", when(found.events[0].at))
+    for pending in found.pending_reviews if hints else ():
+        review(pending)
+        how_to_decide(pending)
+
+
+def outcome(found: Trace) -> None:
     heading(found.run_id, found.status)
+    field("simulation", found.simulation and output.plain(simulation_text(found.simulation)))
     field("error", found.error)
-    _standing(found.result, found.usage, found.pending_reviews, hints=hints)
+    field("after", output.plain(found.after or ""))
+    field("parent", output.plain(found.parent or ""))
+    field("sub-agents", "\n".join(map(output.plain, found.children)))
+    if execution := found.earlier_execution:
+        field("partial", output.plain(f"Its earlier events are in the execution {execution}."))
+    if execution := found.later_execution:
+        field("partial", output.plain(f"It goes on in the execution {execution}."))
+    _standing(found.result, found.usage, [], hints=False)
+    for late in found.late_commits:
+        what = f"{call_text(late.commit.tool, late.commit.arguments)} happened"
+        line = f"{what}, and returned at {when(late.at)}, after the end: {late.commit.result}"
+        field("late commit", output.plain(line), style="bold red")
+
+
+def _time(found: Trace) -> str:
+    time = found.time
+    parts = [f"model {time.model_seconds:.2f} s", f"tools {time.tool_seconds:.2f} s"]
+    parts.append(f"retries {time.retry_seconds:.2f} s ({time.retries})")
+    return ", ".join([*parts, f"waiting for people {found.usage.waited_seconds:,.2f} s"])
 
 
 def _standing(

@@ -1,4 +1,4 @@
-"""`run`, `status`, `trace`, `message` and `cancel`."""
+"""`run`, `status`, `message` and `cancel`."""
 
 import asyncio
 import getpass
@@ -12,7 +12,6 @@ from stepwell.cli import following, output, reports
 from stepwell.cli.command import AsJson, RunId, TaskQueue, command, connected
 from stepwell.cli.decisions import report
 from stepwell.cli.output import Exit
-from stepwell.cli.rendering import Printer
 from stepwell.client import Client, Run
 from stepwell.schemas import limits
 from stepwell.schemas.base import explain, loads
@@ -33,7 +32,7 @@ After = Annotated[str | None, typer.Option(metavar="RUN", help="An ended run to 
 
 
 def register(app: typer.Typer) -> None:
-    for function in (run, status, trace, message, cancel):
+    for function in (run, status, message, cancel):
         app.command()(command(function))
 
 
@@ -138,30 +137,6 @@ async def status(run_id: RunId, as_json: AsJson = False) -> None:
             return
         ended = found.status not in ("running", "waiting")
         reports.status(run_id, found, (await client.run(run_id).trace()).result if ended else None)
-
-
-async def trace(
-    run_id: RunId,
-    full: Annotated[bool, typer.Option("--full", help="Cut no text short.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay until it ends.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show every event of a run. This needs no worker."""
-    if follow and as_json:
-        output.fail("Give --follow or --json, not both.", Exit.USAGE)
-    async with connected() as client:
-        traced = client.run(run_id)
-        found = await traced.trace()
-        if as_json:
-            output.print_json(found)
-        elif follow and found.status in ("running", "waiting"):
-            follower = following.Follower(client, traced, Printer(output.out, full=full))
-            paused = None
-            while (paused := await follower.pause(paused)).status == "waiting":
-                pass
-            reports.trace_end(await traced.trace())
-        else:
-            reports.trace(found, full=full)
 
 
 async def message(

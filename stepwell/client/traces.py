@@ -1,22 +1,47 @@
 """A run's trace: from its history, or from the store once Temporal has dropped that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.converter import DataConverter
 
+from stepwell.analysis import steps
+from stepwell.analysis.timing import time_spent
 from stepwell.client import history
 from stepwell.client.errors import RunNotFound
 from stepwell.client.history import History
 from stepwell.loop import ending, fold
-from stepwell.schemas.events import CommittedLate, for_readers
+from stepwell.schemas import jobs
+from stepwell.schemas.events import CommittedLate, Delegated, Started, for_readers
+from stepwell.schemas.handover import Handover, Page
+from stepwell.schemas.payloads import unpack
 from stepwell.schemas.result import Usage
+from stepwell.schemas.run import Run
 from stepwell.schemas.state import State
-from stepwell.schemas.trace import Trace
+from stepwell.schemas.trace import Step, Trace
 
 if TYPE_CHECKING:
     from stepwell.store import Store
+
+
+FROM_THE_STORE = (
+    "Temporal has dropped some or all of this history. The store keeps no reasoning, "
+    "so any that was sent back to the model is missing here."
+)
+
+
+@dataclass
+class Excerpt(History):
+    """One execution, read without the others."""
+
+    base: Run | None = None
+    """The run as the execution before handed it over."""
 
 
 async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: str) -> History:
@@ -40,8 +65,55 @@ async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: st
     return record
 
 
+async def excerpt(items: Sequence[HistoryEvent], converter: DataConverter) -> Excerpt:
+    record = Excerpt()
+    for item in items:
+        await history.absorb(record, item, converter)
+    if record.previous:
+        given = items[0].workflow_execution_started_event_attributes.input
+        handover = unpack(Handover, await _first(given, converter))
+        whole = await _unparked(items, converter) if handover.parked else None
+        record.base = steps.folded(handover.since, whole) if whole else handover.run
+    if record.next:
+        left = items[-1].workflow_execution_continued_as_new_event_attributes.input
+        last = record.events[-1].seq if record.events else -1
+        outbox = unpack(Handover, await _first(left, converter)).outbox
+        record.events += [event for event in outbox if event.seq > last]
+    return record
+
+
+async def _unparked(items: Sequence[HistoryEvent], converter: DataConverter) -> Run | None:
+    """A run that crossed through the store comes back in the results of the first activities."""
+    fetches, text = set(), ""
+    for item in items:
+        done = item.activity_task_completed_event_attributes
+        if item.activity_task_scheduled_event_attributes.activity_type.name == jobs.UNPARK:
+            fetches.add(item.event_id)
+        elif done.scheduled_event_id in fetches:
+            page = unpack(Page, await _first(done.result, converter))
+            text += page.text
+            if not page.more:
+                return Run.model_validate_json(text)
+    return None
+
+
+async def _first(given: Payloads, converter: DataConverter) -> RawValue:
+    value: RawValue = (await converter.decode(given.payloads[:1], [RawValue]))[0]
+    return value
+
+
+def step_of(record: History, number: int) -> Step:
+    part = record if isinstance(record, Excerpt) else None
+    step = steps.step_of(record.events, number, part.base if part else None)
+    if part is None and (record.started_at is None or record.previous):
+        step.caveats.append(FROM_THE_STORE)
+    return step
+
+
 def trace_of(run_id: str, record: History) -> Trace:
-    run, user = fold.rebuild(record.events), record.request.get("user")
+    part = record if isinstance(record, Excerpt) else Excerpt()
+    run, user = steps.folded(record.events, part.base), record.request.get("user")
+    started = next((e for e in run.context[:1] if isinstance(e, Started)), None) if run else None
     asked_agent, asked_user = record.request.get("agent"), isinstance(user, dict) and user.get("id")
     interruption = None if run and run.result else record.interruption
     return Trace(
@@ -49,13 +121,21 @@ def trace_of(run_id: str, record: History) -> Trace:
         agent=run.spec.name if run else _text(asked_agent),
         user_id=run.user.id if run else _text(asked_user),
         parent=run.parent if run else None,
+        children=[event.run_id for event in record.events if isinstance(event, Delegated)],
+        after=started.after if started else None,
+        simulation=run.simulation if run else None,
         status=interruption or (fold.status_word(run) if run else "running"),
         error=record.error,
         state=run.state if run else State(),
         usage=run.usage if run else Usage(),
-        pending_reviews=run.pending_reviews if run and not record.interruption else [],
+        time=time_spent(record.events),
+        pending_reviews=run.pending_reviews
+        if run and not (record.interruption or run.result)
+        else [],
         result=ending.final_result(run) if run else None,
         events=[for_readers(event) for event in record.events],
+        earlier_execution=part.previous,
+        later_execution=part.next,
     )
 
 

@@ -1,0 +1,1 @@
+"""Pure readings of a trace: its time, one step of it, what broke, and where two part."""

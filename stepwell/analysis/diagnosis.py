@@ -1,0 +1,51 @@
+"""Points, by rule, at the stage of a run that looks broken."""
+
+from collections.abc import Iterator
+
+from stepwell.analysis import provenance, setbacks
+from stepwell.analysis.findings import Diagnosis
+from stepwell.schemas import events as ev
+from stepwell.schemas.trace import Trace
+
+RULES = (
+    provenance.goal,
+    provenance.unused_tools,
+    provenance.facts,
+    provenance.answer,
+    setbacks.calls,
+    setbacks.reviews,
+    setbacks.guardrails,
+    setbacks.answers,
+    setbacks.circles,
+)
+
+
+def diagnose(trace: Trace) -> Diagnosis:
+    found = sorted((each for rule in RULES for each in rule(trace)), key=lambda each: each.seq)
+    return Diagnosis(
+        run_id=trace.run_id,
+        status=trace.status,
+        steps=trace.usage.steps,
+        findings=[each for each in found if not each.recovered],
+        recovered=[each for each in found if each.recovered],
+        notes=list(_notes(trace)),
+    )
+
+
+def _notes(trace: Trace) -> Iterator[str]:
+    if trace.simulation:
+        yield "This run is a simulation: none of its writes was made."
+    if trace.result and trace.result.status != "completed":
+        stop = trace.result.stop
+        yield f"It ended {trace.result.status} ({stop.reason}). {stop.blocker or ''}".strip()
+    elif trace.status in ("running", "waiting"):
+        yield "It has not ended, so a later step may put a finding right."
+    elif trace.result is None:
+        yield f"Its workflow closed with no result ({trace.status}). {trace.error or ''}".strip()
+    for event in trace.events:
+        if isinstance(event, ev.Consulted) and event.error:
+            yield f"The model {event.model} failed at {event.purpose}: {event.error}"
+    if trace.events and not provenance.is_whole(trace):
+        yield "The trace lacks some of what the model saw, so figures and ids were not checked."
+    for child in trace.children:
+        yield f"The sub-agent's run {child} has a diagnosis of its own."

@@ -1,0 +1,159 @@
+"""Rules for runs in which nothing failed: does each value come from somewhere?"""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import permutations
+
+from stepwell.analysis.findings import Finding, Stage
+from stepwell.loop import grounding
+from stepwell.schemas import events as ev
+from stepwell.schemas.base import clip, dumps
+from stepwell.schemas.calls import Observation
+from stepwell.schemas.state import Fact
+from stepwell.schemas.trace import Trace
+
+MOST_OPERANDS = 60
+"""With more figures than this, almost any number can be made from two of them."""
+
+_FIGURE = re.compile(r"\d+(?:\.\d+)?")
+
+
+def finding(
+    stage: Stage, event: ev.Event, rule: str, text: str, recovered: bool = False
+) -> Finding:
+    text = clip(text, 500)
+    return Finding(
+        stage=stage, step=event.step, seq=event.seq, rule=rule, text=text, recovered=recovered
+    )
+
+
+def is_whole(trace: Trace) -> bool:
+    """Does the trace hold every text that the model could take a value from?"""
+    excerpts = (isinstance(e, ev.Observed) and e.observation.blob for e in trace.events)
+    return not trace.earlier_execution and not any(excerpts)
+
+
+def sources(events: Sequence[ev.Event | ev.Entry]) -> Iterator[str]:
+    """What the user, the agent's author, tools and reviewers said. Not the model."""
+    for event in events:
+        match event:
+            case ev.Started():
+                yield from (event.spec.instructions, event.user.model_dump_json())
+                yield from (f"{t.description} {dumps(t.parameters)}" for t in event.spec.tools)
+            case ev.Inherited():
+                yield from (event.conclusions, event.state.model_dump_json())
+                yield from sources(event.entries)
+            case ev.Said():
+                yield event.text
+            case ev.Observed(observation=seen) if seen.status != "invalid":
+                yield from (seen.text, seen.note or "")
+                yield dumps(seen.arguments) if seen.status == "ok" else ""
+            case ev.StateChanged(change=change):
+                yield from (f"{fact.key} {fact.value}" for fact in change.facts or ())
+
+
+def invented(trace: Trace, text: str, before: ev.Event) -> list[str]:
+    """The identifiers in the text that nobody had given the model by then."""
+    named = grounding.identifiers(text)
+    if not named or not is_whole(trace):
+        return []
+    known = "\n".join(sources([e for e in trace.events if e.seq < before.seq])).casefold()
+    return sorted(name for name in named if name not in known.replace("_", " "))
+
+
+def goal(trace: Trace) -> Iterator[Finding]:
+    for event in trace.events:
+        read = event.change.goal if isinstance(event, ev.StateChanged) else None
+        if read and read.kind and (names := invented(trace, read.text, event)):
+            text = f"The goal names {', '.join(names)}, which the user did not: {read.text}"
+            yield finding("goal", event, "invented_goal", text)
+
+
+def unused_tools(trace: Trace) -> Iterator[Finding]:
+    """It answered or gave up, and never tried the tool that settles what was missing."""
+    started = next((e for e in trace.events if isinstance(e, ev.Started)), None)
+    replies = [event for event in trace.events if isinstance(event, ev.Decided)]
+    if not (started and replies and trace.result):
+        return
+    if trace.result.stop.reason not in ("answered", "gave_up"):
+        return
+    tried = {call.tool for reply in replies for call in reply.calls}
+    reads = [tool for tool in started.spec.tools if tool.risk == "read"]
+    for item in trace.state.missing:
+        able = {t.name for t in reads if item.casefold() in map(str.casefold, t.settles)}
+        if able and not able & tried:
+            text = f"It finished without {item}, and never called {' or '.join(sorted(able))}."
+            yield finding("tool choice", replies[-1], "unused_tool", text)
+
+
+def facts(trace: Trace) -> Iterator[Finding]:
+    seen: dict[str, Observation] = {}
+    held: dict[str, Fact] = {}
+    for event in trace.events:
+        if isinstance(event, ev.Observed):
+            seen[event.observation.id] = event.observation
+        elif isinstance(event, ev.Acted):
+            held.clear()  # A write may rightly change any of them.
+        elif isinstance(event, ev.StateChanged):
+            for fact in event.change.facts or ():
+                if source := seen.get(fact.source):
+                    yield from _contradicted(event, fact, source)
+                    if old := held.get(fact.key):
+                        yield from _overwritten(event, fact, old, source, seen[old.source])
+                    held[fact.key] = fact
+
+
+def _contradicted(event: ev.Event, fact: Fact, source: Observation) -> Iterator[Finding]:
+    name = re.split(r"[.:/]", fact.key)[-1]
+    value = source.data.get(name) if isinstance(source.data, dict) else None
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return
+    stated, given = fact.value.casefold(), str(value).casefold()
+    figures = [set(map(Decimal, _FIGURE.findall(t.replace(",", "")))) for t in (stated, given)]
+    if figures[0] & figures[1] or (not any(figures) and (stated in given or given in stated)):
+        return
+    text = f"The state has {fact.key} = {fact.value}, but {source.id} gave {name} = {value}."
+    yield finding("state update", event, "contradicted_fact", text)
+
+
+def _overwritten(
+    event: ev.Event, fact: Fact, old: Fact, source: Observation, earlier: Observation
+) -> Iterator[Finding]:
+    """One key for two resources."""
+    then, now = (grounding.identifiers(dumps(each.arguments)) for each in (earlier, source))
+    if old.tool == fact.tool and old.value != fact.value and then and now and not then & now:
+        text = (
+            f"{fact.key} = {old.value}, about {', '.join(sorted(then))}, was replaced by "
+            f"{fact.value}, about {', '.join(sorted(now))}. Put the id in the fact's key."
+        )
+        yield finding("state update", event, "overwritten_fact", text)
+
+
+def answer(trace: Trace) -> Iterator[Finding]:
+    drafts = [event for event in trace.events if isinstance(event, ev.Drafted)]
+    if not (drafts and trace.result and trace.result.answer and is_whole(trace)):
+        return
+    known = list(sources(trace.events))
+    told = [e.observation.text for e in trace.events if isinstance(e, ev.Observed)]
+    if not told:
+        return  # With no tool's result to rest on, the answer is the model's own knowledge.
+    told += [event.text for event in trace.events if isinstance(event, ev.Said)]
+    loose = grounding.ungrounded(trace.result.answer, known)
+    operands = set(map(float, _FIGURE.findall(" ".join(told))))
+    if loose := [item for item in loose if not _worked_out(item, operands)]:
+        text = f"The answer has {', '.join(loose[:10])}, which no tool or person gave."
+        yield finding("final answer", drafts[-1], "ungrounded_answer", text)
+
+
+def _worked_out(item: str, operands: set[float]) -> bool:
+    """Is it a small count, or one step of arithmetic from figures that were given?"""
+    if not _FIGURE.fullmatch(item := item.replace(",", "")):
+        return False
+    value, slack = float(item), 0.51 / 10 ** min(len(item.partition(".")[2]), 12)
+    if (value <= 10 and value.is_integer()) or len(operands) > MOST_OPERANDS:
+        return True
+    made = [*operands]
+    for a, b in permutations(operands, 2):
+        made += [a + b, a - b, a * b, *((a / b, 100 * a / b, abs(100 * (a - b) / b)) if b else ())]
+    return any(abs(value - each) <= slack for each in made)
