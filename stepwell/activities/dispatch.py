@@ -64,11 +64,12 @@ class Activities:
         self._pass_on(job)
         ATTEMPTS.set(job.attempts or 1)
         try:
-            with Pulse() as pulse:
+            with Pulse() as pulse, self._runtime.telemetry.watch(name, job) as answered:
                 if isinstance(job, jobs.CallJob) and is_tool:
                     answer: Wire = await tools.call(self._runtime, job, pulse)
                 else:
                     answer = await _HANDLERS[name][1](self._runtime, job)
+                answered(answer)
         except ApplicationError:
             raise
         except Exception as error:  # Its text was never masked, so it stays out of history.

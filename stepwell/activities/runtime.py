@@ -29,6 +29,7 @@ from stepwell.schemas.jobs import Job
 from stepwell.schemas.request import User
 from stepwell.schemas.spec import AgentSpec
 from stepwell.store import Store, Writer
+from stepwell.telemetry.reporting import Telemetry
 
 log = logging.getLogger("stepwell")
 
@@ -104,6 +105,7 @@ class Runtime:
     store: Store
     writer: Writer
     late: LateCommits
+    telemetry: Telemetry = field(default_factory=Telemetry, kw_only=True)
     recordings: OrderedDict[str, Recording] = field(default_factory=OrderedDict, kw_only=True)
 
     def served(self, job: Job) -> Served:

@@ -19,6 +19,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from stepwell.telemetry import JsonFormatter
+
 
 class Exit(IntEnum):
     OK = 0
@@ -78,7 +80,10 @@ def say(message: str | Text = "", style: str = "", *, to: Console = out) -> None
 
 
 def note(message: str | Text = "", style: str = "") -> None:
-    say(message, style, to=err)
+    if any(isinstance(each.formatter, JsonFormatter) for each in logging.root.handlers):
+        logging.getLogger("stepwell").info("%s", message)  # Then all of stderr is JSON.
+    else:
+        say(message, style, to=err)
 
 
 def labelled(label: Text, body: Text, width: int, *, to: Console = out) -> None:
@@ -116,7 +121,7 @@ def print_json(value: Any) -> None:
 
 
 def fail(message: str, code: Exit = Exit.ERROR) -> NoReturn:
-    note(Text.assemble(("Error: ", "bold red"), plain(message, lines=True)))
+    say(Text.assemble(("Error: ", "bold red"), plain(message, lines=True)), to=err)
     raise typer.Exit(code)
 
 
@@ -125,9 +130,11 @@ class _LogFormat(logging.Formatter):
         return plain(super().format(record), lines=True).replace("\n", "\n  ")
 
 
-def log_to_stderr(level: str = "WARNING") -> None:
+def log_to_stderr(level: str = "WARNING", *, as_json: bool = False) -> None:
     """Stepwell's own log at this level, and other libraries' warnings."""
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormat("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    if as_json:
+        handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("stepwell").setLevel(level.upper())

@@ -57,6 +57,8 @@ class Tuning(Wire):
     history_events: int = 4000
     """A run continues as new once its history has grown by this many events, or bytes."""
     history_bytes: int = 3 * 1024 * 1024
+    telemetry: bool | None = None
+    """The run tells its activities where it stands in an OpenTelemetry trace."""
 
 
 class AgentSpec(Wire):

@@ -22,6 +22,9 @@ from stepwell.schemas import limits
 from stepwell.schemas.base import to_seconds
 from stepwell.schemas.spec import Tuning
 from stepwell.store import Store, StoreUnavailable, Writer
+from stepwell.telemetry.carrying import Carrying
+from stepwell.telemetry.providers import providers
+from stepwell.telemetry.reporting import Telemetry
 from stepwell.worker import serving
 from stepwell.workflows import WORKFLOWS, sandbox
 
@@ -87,7 +90,10 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            agents = await serving.prepared(self._agents, self._deps, self._tuning, stack)
+            outlets = await stack.enter_async_context(providers())
+            tuning = self._tuning.model_copy(update={"telemetry": outlets.any or None})
+            agents = await serving.prepared(self._agents, self._deps, tuning, stack)
+            telemetry = Telemetry(outlets, {name: each.spec for name, each in agents.items()})
             store = await stack.enter_async_context(Store(self._database_url))
             try:
                 await store.prepare()
@@ -98,10 +104,15 @@ class Worker:
             late = LateCommits(self._temporal, store)
             stack.push_async_callback(late.close, self._drain)
             contexts = Contexts(self._temporal, self._cached_context_bytes)
-            runtime = Runtime(self._temporal, agents, contexts, store, writer, late)
+            runtime = Runtime(
+                self._temporal, agents, contexts, store, writer, late, telemetry=telemetry
+            )
             await stack.enter_async_context(self._temporal_worker(runtime))
             sweep = sync.sweep_forever(self._temporal, store, self.task_queue, self._sweep_interval)
             stack.push_async_callback(_stop, asyncio.create_task(sweep))
+            if outlets.metrics:
+                counting = telemetry.meters.follow_reviews(store, list(agents))
+                stack.push_async_callback(_stop, asyncio.create_task(counting))
             self._stack = stack.pop_all()
         return self
 
@@ -115,6 +126,7 @@ class Worker:
             workflows=WORKFLOWS,
             activities=[Activities(runtime).perform],
             workflow_runner=sandbox(),
+            interceptors=[Carrying()],
             max_cached_workflows=self._cached_runs,
             max_concurrent_activities=self._max_activities,
             graceful_shutdown_timeout=timedelta(seconds=self._drain),

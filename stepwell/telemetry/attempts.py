@@ -1,0 +1,148 @@
+"""The span of one attempt at an activity. It is current while the activity works."""
+
+import time
+
+from opentelemetry import trace
+from opentelemetry.trace import SpanKind
+
+from stepwell.schemas import jobs
+from stepwell.schemas.base import Wire, dumps
+from stepwell.schemas.calls import Firing
+from stepwell.telemetry import content
+from stepwell.telemetry.scope import Scope
+from stepwell.telemetry.spans import Attributes, describe, usage
+
+_FINE = ("ok", "noted", "responded")
+
+
+def heading(scope: Scope, name: str, job: jobs.Job) -> tuple[str, Attributes] | None:
+    """The span's name and first attributes. None for an activity that only keeps the books."""
+    match job:
+        case jobs.ModelJob():
+            model = _model(scope, job)
+            return f"chat {model or ''}".strip(), {
+                "gen_ai.operation.name": "chat",
+                "gen_ai.provider.name": "openai",  # The conventions name the API, whoever serves it.
+                "gen_ai.request.model": model,
+                "stepwell.purpose": job.purpose,
+            }
+        case jobs.CallJob(call=call) if name != jobs.COLLECT:
+            about = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
+            if name in (jobs.GATE, jobs.RECONCILE):
+                return f"{name.removeprefix('stepwell.')} {call.tool}", about
+            about |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
+            return f"execute_tool {call.tool}", about
+        case jobs.StartJob() | jobs.ScreenJob():
+            return "guardrails input", {}
+        case jobs.CheckJob():
+            return "guardrails answer", {}
+    return None
+
+
+def _model(scope: Scope, job: jobs.ModelJob) -> str | None:
+    if (spec := scope.spec) is None:
+        return None
+    if job.model == jobs.SIDE_MODEL:
+        return (spec.side_model or spec.models[0]).name
+    return spec.models[min(job.model, len(spec.models) - 1)].name
+
+
+class Attempt:
+    def __init__(self, scope: Scope, job: jobs.Job, name: str, about: Attributes, number: int):
+        self._scope, self._job, self._about, self._began = scope, job, about, time.time_ns()
+        if isinstance(job, jobs.CallJob) and job.attempt:
+            number = job.attempt.number
+        kind = SpanKind.CLIENT if isinstance(job, jobs.ModelJob) else SpanKind.INTERNAL
+        attributes = about | {"stepwell.attempt": number}
+        self.span = scope.spans.start(name, attributes, kind=kind, start_time=self._began)
+
+    def failed(self, kind: str) -> None:
+        """Only the kind: an exception's text has not been masked."""
+        describe(self.span, {"error.type": kind})
+        self._timed(max(time.time_ns() - self._began, 0) / 1e9, kind)
+
+    def answered(self, answer: Wire) -> None:
+        match answer:
+            case jobs.Reply():
+                self._replied(answer)
+            case jobs.Simulated(result=result):
+                self._called(result)
+            case jobs.CallResult():
+                self._called(answer)
+            case jobs.Ruling():
+                self._ruled(self.span, answer)
+            case jobs.StartResult(screened=screened) | jobs.CheckResult(screened=screened):
+                self._fired(self.span, screened.firings)
+            case jobs.Screened():
+                self._fired(self.span, answer.firings)
+            case jobs.Reconciled():
+                describe(self.span, {"stepwell.write.happened": answer.happened})
+
+    def _replied(self, reply: jobs.Reply) -> None:
+        meters, spend = self._scope.meters, reply.spend
+        self._about["gen_ai.request.model"] = reply.model  # A fork may have named another.
+        self.span.update_name(f"chat {reply.model}")
+        finish = "tool_call" if reply.calls and reply.finish == "stop" else reply.finish
+        attributes = self._about | usage(spend) | {"gen_ai.response.finish_reasons": [finish]}
+        if self._scope.content:
+            attributes["gen_ai.input.messages"] = content.inputs(self._job.events or ())
+            attributes["gen_ai.output.messages"] = content.output(reply.text, reply.calls, finish)
+        describe(self.span, attributes)
+        self._fired(self.span, reply.firings)
+        self._timed(reply.timing.ms / 1000, None)
+        labels = self._model_labels(None)
+        meters.input_tokens.add(spend.input_tokens, labels)
+        meters.output_tokens.add(spend.output_tokens, labels)
+        if spend.cost is not None:
+            meters.cost.add(spend.cost, labels)
+
+    def _called(self, result: jobs.CallResult) -> None:
+        seen, ruling = result.observation, result.ruling
+        status: str = seen.status if seen else result.outcome
+        if ruling and ruling.verdict != "allow":
+            status = {"deny": "invalid" if ruling.invalid else "denied"}.get(ruling.verdict, "held")
+        error = None if status in (*_FINE, "held") else {"again": "failed"}.get(status, status)
+        attributes = {"stepwell.call.status": error or status, "error.type": error}
+        if self._scope.content and seen:
+            attributes["gen_ai.tool.call.arguments"] = content.text(dumps(seen.arguments))
+            attributes["gen_ai.tool.call.result"] = content.text(seen.text)
+        describe(self.span, attributes)
+        if ruling:  # The gate had the activity's time up to the moment that the tool began.
+            tool = self._about["gen_ai.tool.name"]
+            parent = trace.set_span_in_context(self.span)
+            about = {"gen_ai.tool.name": tool}
+            gate = self._scope.spans.start(f"gate {tool}", about, parent, start_time=self._began)
+            self._ruled(gate, ruling)
+            worked = result.timing.ms * 10**6 if result.timing else 0
+            gate.end(max(time.time_ns() - worked, self._began))
+        self._fired(self.span, result.firings)
+        if result.timing:
+            self._timed(result.timing.ms / 1000, error)
+
+    def _ruled(self, span: trace.Span, ruling: jobs.Ruling) -> None:
+        reason = ruling.reason if self._scope.content else None
+        describe(span, {"stepwell.gate.verdict": ruling.verdict, "stepwell.reason": reason})
+        self._fired(span, ruling.firings)
+
+    def _fired(self, span: trace.Span, firings: list[Firing] | None) -> None:
+        for firing in firings or ():
+            about = {
+                "stepwell.guardrail.on": firing.on,
+                "stepwell.guardrail.effect": firing.effect,
+                "stepwell.reason": firing.reason if self._scope.content else None,
+            }
+            parent = trace.set_span_in_context(span)
+            self._scope.spans.start(f"guardrail {firing.guardrail}", about, parent).end()
+
+    def _timed(self, seconds: float, error: str | None) -> None:
+        scope, operation = self._scope, self._about.get("gen_ai.operation.name")
+        if operation == "chat":
+            scope.meters.model_time.record(seconds, self._model_labels(error))
+        elif operation == "execute_tool" and scope.real:
+            labels = scope.labels({"error.type": error}, self._about["gen_ai.tool.name"])
+            scope.meters.tool_time.record(seconds, labels)
+
+    def _model_labels(self, error: str | None) -> Attributes:
+        """A fork's model calls are paid for like any others, so they count, but apart."""
+        more = {"error.type": error, "stepwell.simulated": not self._scope.real}
+        return self._scope.labels(self._about | more)
