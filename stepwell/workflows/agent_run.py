@@ -127,6 +127,7 @@ class AgentRun:
         self.display.refresh()
         for _ in range(CLOSING_ROUNDS):  # Signals may still arrive, and each is accounted for.
             await self.work.drain()
+            await self.work.landed()
             await workflow.wait_condition(self.quiet)
             self.desk.note_late_commits()
             if not self.journal.backlog:

@@ -101,6 +101,7 @@ class Relay:
         return self.was_reset or info.run_id != info.original_execution_run_id
 
     async def _settle(self) -> None:
+        await self._work.landed()
         while not self._quiet() or self._work.journal.backlog > limits.PAGE_BYTES:
             await self._work.make_room()
             await workflow.wait_condition(self._quiet)

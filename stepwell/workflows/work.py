@@ -65,6 +65,7 @@ class Work:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._task = self._task_bytes = 0
+        self._flushes: list[workflow.ActivityHandle[RawValue]] = []
 
     @property
     def run(self) -> Run:
@@ -114,7 +115,14 @@ class Work:
         await self.make_room()
         if self.journal.backlog:
             opens = any(isinstance(event, ev.ReviewOpened) for event in self.journal.outbox)
-            (await self._start_record(durable=opens)).add_done_callback(ignore)
+            handle = await self._start_record(durable=opens)
+            handle.add_done_callback(ignore)
+            self._flushes = [*(each for each in self._flushes if not each.done()), handle]
+
+    async def landed(self) -> None:
+        """Before an execution closes: the flushes under way now, whose events no worker has seen."""
+        if flushes := [each for each in self._flushes if not each.done()]:
+            await workflow.wait(flushes)
 
     async def make_room(self) -> None:
         await self.drain(down_to=limits.PAGE_BYTES)
