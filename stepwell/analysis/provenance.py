@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import permutations
+from itertools import product
 
 from stepwell.analysis.findings import Finding, Stage
 from stepwell.loop import grounding
@@ -59,7 +59,9 @@ def invented(trace: Trace, text: str, before: ev.Event) -> list[str]:
     if not named or not is_whole(trace):
         return []
     known = "\n".join(sources([e for e in trace.events if e.seq < before.seq])).casefold()
-    return sorted(name for name in named if name not in known.replace("_", " "))
+    known = known.replace("_", " ")
+    spellings = (re.search(re.escape(n), text, re.IGNORECASE) for n in named if n not in known)
+    return sorted(found[0] for found in spellings if found)
 
 
 def goal(trace: Trace) -> Iterator[Finding]:
@@ -154,6 +156,6 @@ def _worked_out(item: str, operands: set[float]) -> bool:
     if (value <= 10 and value.is_integer()) or len(operands) > MOST_OPERANDS:
         return True
     made = [*operands]
-    for a, b in permutations(operands, 2):
+    for a, b in product(operands, repeat=2):
         made += [a + b, a - b, a * b, *((a / b, 100 * a / b, abs(100 * (a - b) / b)) if b else ())]
     return any(abs(value - each) <= slack for each in made)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stepwell.analysis.findings import Finding, Stage
 from stepwell.analysis.provenance import finding, invented
 from stepwell.loop.calls import REPEAT
+from stepwell.loop.replies import HELD_WRITE
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import dumps
 from stepwell.schemas.trace import Trace
@@ -51,16 +52,20 @@ def _blame(trace: Trace, event: ev.Observed) -> tuple[Stage, str, str] | None:
         if seen.text.startswith("There is no tool named"):
             return "tool choice", "unknown_tool", seen.text
         return "arguments", "invalid_arguments", seen.text
+    if seen.status == "held" and seen.text == HELD_WRITE:
+        return "tool choice", "early_write", "It was asked for before a read's result was in."
     empty = seen.status == "ok" and seen.text.strip() in _NOTHING
     if not empty and seen.status not in ("error", "failed", "denied", "unknown"):
         return None
     outcome = "It returned nothing." if empty else seen.text
     if seen.status == "unknown":
         return "tool result", "unknown_outcome", outcome
-    if seen.status != "failed" and (names := invented(trace, dumps(seen.arguments), event)):
-        return "arguments", "invented_argument", f"Nobody gave {', '.join(names)}. {outcome}"
+    names = [] if seen.status == "failed" else invented(trace, dumps(seen.arguments), event)
+    outcome += f" Nobody had given the model {', '.join(names)}." if names else ""
     if seen.status == "denied":
         return "permission", "denied", outcome
+    if names:
+        return "arguments", "invented_argument", outcome
     return "tool result", "empty_result" if empty else "tool_failed", outcome
 
 

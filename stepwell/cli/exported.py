@@ -53,8 +53,8 @@ def load(path: Path) -> WorkflowHistory:
 def parse(data: bytes, name: str) -> WorkflowHistory:
     """`name` stands in for the workflow's id, which older servers leave out."""
     try:
-        events = _events(json.loads(_unzipped(data)))
-        events = WorkflowHistory.from_json(name, {"events": _encoded(events)}).events
+        listed = _events(json.loads(_unzipped(data)))
+        events = WorkflowHistory.from_json(name, {"events": _encoded(listed)}).events
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON, or is cut short (line {error.lineno})") from None
     except UnicodeError:

@@ -24,7 +24,8 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import Wire, clip, explain
 from stepwell.schemas.notices import NOTICE_WORKFLOW
 from stepwell.schemas.request import WORKFLOW
-from stepwell.workflows import WORKFLOWS, AgentRun, sandbox
+from stepwell.workflows import WORKFLOWS, sandbox
+from stepwell.workflows.agent_run import AgentRun
 
 MOST_SECONDS = 300
 

@@ -88,7 +88,7 @@ async def test_a_slip_that_was_put_right_and_a_sum_are_not_breaks(serve):
         call("get_order", id=1),
         LOOK,
         call("get_order", order_id="A2"),
-        "100, or 100% of it.",
+        "Together they come to 200.",
     ]
     found = await diagnosed(serve, script)
     assert (found.findings, [each.rule for each in found.recovered]) == ([], ["invalid_arguments"])

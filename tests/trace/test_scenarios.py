@@ -14,7 +14,12 @@ from tests.helpers import events, eventually, handle_of
 
 PATHS = [(name, path) for name, scenario in SCENARIOS.items() for path in scenario.paths]
 BROKEN = {"not-yours": {"permission"}}
-PUT_RIGHT = {"edited": {"arguments"}, "invented": {"final answer"}, "missing-date": {"arguments"}}
+PUT_RIGHT = {
+    "edited": {"arguments"},
+    "invented": {"final answer"},
+    "missing-date": {"arguments"},
+    "guessed": {"tool choice"},
+}
 
 
 async def collect(run):

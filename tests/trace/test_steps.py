@@ -37,7 +37,9 @@ async def test_steps_are_exact_across_compactions_and_executions(served, cli):
             own = [e for e in part.events if e.type == "decided" and e.seq >= part.base.seq]
             from_files += [traces.step_of(part, event.step) for event in own]
     assert from_files
-    assert [s.messages for s in from_files] == [model.requests[s.step - 1].messages for s in from_files]
+    assert [s.messages for s in from_files] == [
+        model.requests[s.step - 1].messages for s in from_files
+    ]
     assert events(trace, "compacted") and events(trace, "continued")
     assert rebuilt == [received(request) for request in model.requests]
 
