@@ -28,24 +28,24 @@ def _candidates() -> Iterator[Path]:
     if found := shutil.which("pg_config"):
         said = subprocess.run([found, "--bindir"], capture_output=True, text=True, check=False)
         yield Path(said.stdout.strip())
-    yield _from_conda_forge()
+    yield from_conda_forge("postgresql")
 
 
-def _from_conda_forge() -> Path:
+def from_conda_forge(package: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     if os.geteuid() == 0:
         cache = Path("/var/cache")  # The server's account cannot enter root's home.
-    prefix = cache / "stepwell-postgresql"
+    prefix = cache / f"stepwell-{package}"
     cache.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "installed").exists():
             conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
             if conda is None:
-                raise RuntimeError("Install PostgreSQL or micromamba, or set PG_BIN.")
+                raise RuntimeError(f"Install {package}, or micromamba to fetch it.")
             shutil.rmtree(prefix, ignore_errors=True)
             channel = ["--override-channels", "-c", "conda-forge"]
-            _run([conda, "create", "-y", "-p", prefix, *channel, "postgresql"])
+            _run([conda, "create", "-y", "-p", prefix, *channel, package])
             (prefix / "installed").touch()
     return prefix / "bin"
 
