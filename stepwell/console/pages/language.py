@@ -1,0 +1,58 @@
+"""The two catalogues, and the choice between them."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fastapi import Request
+
+LANGUAGES = ("en", "zh")
+COOKIE = "stepwell_language"
+
+_WISH = re.compile(r"\s*([a-z]+)[a-z0-9-]*\s*(?:;\s*q=([01](?:\.[0-9]*)?))?\s*")
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+
+
+@cache
+def catalogue(language: str) -> dict[str, str]:
+    text = (Path(__file__).parent / "locales" / f"{language}.toml").read_text(encoding="utf-8")
+    groups = tomllib.loads(text).items()
+    return {f"{group}.{key}": words for group, items in groups for key, words in items.items()}
+
+
+def language_of(request: Request) -> str:
+    for chosen in (request.query_params.get("lang"), request.cookies.get(COOKIE)):
+        if chosen in LANGUAGES:
+            return str(chosen)
+    wishes = map(_WISH.fullmatch, request.headers.get("accept-language", "").lower().split(","))
+    known = [(wish[1], float(wish[2] or 1)) for wish in wishes if wish and wish[1] in LANGUAGES]
+    return max([wish for wish in known if wish[1]], key=lambda w: w[1], default=("en", 1))[0]
+
+
+@dataclass(frozen=True)
+class Words:
+    """Gives plain text, which a template then escapes."""
+
+    language: str
+
+    def __call__(self, key: str, /, **values: Any) -> str:
+        return catalogue(self.language)[key].format(**values)
+
+    def listed(self, items: list[str], joint: str = "and") -> str:
+        return self(f"joint.{joint}").join(items)
+
+    def span(self, seconds: float) -> str:
+        for unit, length in _UNITS:
+            if seconds >= (length if unit == "minutes" else 2 * length):
+                return self(f"time.{unit}", n=int(seconds // length))
+        return self("time.seconds", n=round(seconds, 1))
+
+    def relative(self, moment: datetime) -> str:
+        ahead = (moment - datetime.now(UTC)).total_seconds()
+        if abs(ahead) < 60:
+            return self("time.soon" if ahead > 0 else "time.now")
+        return self("time.ahead" if ahead > 0 else "time.ago", span=self.span(abs(ahead)))

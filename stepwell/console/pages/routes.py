@@ -1,0 +1,130 @@
+"""The inbox, a review, a run, and the list of runs."""
+
+import secrets
+from datetime import UTC, date, datetime, time
+from typing import Any, get_args
+from urllib.parse import parse_qsl, quote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from stepwell.console.access import CurrentPerson
+from stepwell.console.pages import language
+from stepwell.console.pages.deciding import decision_from
+from stepwell.console.pages.rendering import link, render
+from stepwell.console.pages.reviewing import Sheet
+from stepwell.console.pages.timeline import evidence_of, timeline_of
+from stepwell.console.problems import problem_of
+from stepwell.console.service import CurrentService, ReviewView
+from stepwell.schemas import events as ev
+from stepwell.schemas.result import Interruption, RunStatus
+
+STATUSES = (*get_args(RunStatus), *get_args(Interruption))
+LIVE = ("running", "waiting")
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+async def inbox(
+    request: Request, person: CurrentPerson, service: CurrentService, cursor: str | None = None
+) -> Response:
+    found = await service.reviews(person, cursor=cursor)
+    return render(request, "inbox", found=found, cursor=cursor, live=True)
+
+
+@router.get("/runs")
+async def runs(request: Request, person: CurrentPerson, service: CurrentService) -> Response:
+    asked = {name: value for name, value in request.query_params.items() if value}
+    names = ("agent", "user", "status", "tool", "cursor")
+    filters: dict[str, Any] = {name: asked.get(name) for name in names}
+    for name, hour in (("since", time.min), ("until", time.max)):
+        if name in asked:
+            filters[name] = datetime.combine(date.fromisoformat(asked[name]), hour, UTC)
+    found = await service.runs(person, **filters)
+    return render(request, "runs", found=found, asked=asked, statuses=STATUSES)
+
+
+@router.get("/run")
+async def run(
+    request: Request,
+    person: CurrentPerson,
+    service: CurrentService,
+    id: str,
+    page: int | None = None,
+) -> Response:
+    trace = await service.trace(person, id)
+    web_ui = request.app.state.settings.temporal_ui_url
+    namespace = service.client.temporal.namespace
+    path = f"namespaces/{quote(namespace, safe='')}/workflows/{quote(id, safe='')}"
+    return render(
+        request,
+        "run",
+        trace=trace,
+        started=next((e for e in trace.events[:1] if isinstance(e, ev.Started)), None),
+        timeline=timeline_of(trace.events, page, language.Words(language.language_of(request))),
+        actions=[e.action for e in trace.events if isinstance(e, ev.Acted)],
+        evidence=evidence_of(trace.events),
+        web_ui=web_ui and f"{web_ui.rstrip('/')}/{path}",
+        live=trace.status in LIVE,
+    )
+
+
+@router.get("/review")
+async def review(
+    request: Request,
+    person: CurrentPerson,
+    service: CurrentService,
+    run: str,
+    id: str,
+    decision: str | None = None,
+) -> Response:
+    """`decision` names one that was sent. What became of it is read from the trace."""
+    found = await service.review(person, run, id)
+    if not decision:
+        return _review_page(request, found)
+    sheet = Sheet.of(found)
+    judged = sheet.judged(person.user, decision) if sheet else None
+    sent = sheet.fate(judged) if sheet else "late"
+    return _review_page(request, found, sent=sent, judged=judged)
+
+
+@router.post("/review")
+async def decide(
+    request: Request, person: CurrentPerson, service: CurrentService, run: str, id: str
+) -> Response:
+    """A decision that was not taken gets its form back, with all that was typed."""
+    body = (await request.body()).decode(errors="replace")
+    typed = dict(parse_qsl(body, keep_blank_values=True))
+    found = await service.review(person, run, id)
+    if (sheet := Sheet.of(found)) is None:
+        return _review_page(request, found, 409, typed=typed, fate="late")
+    fields, problems = decision_from(sheet, typed)
+    if problems:
+        fate = "unreadable" if found.is_open else "late"
+        return _review_page(request, found, 422, typed=typed, fate=fate, problems=problems)
+    try:
+        receipt = await service.decide(person, run, id, **fields)
+    except Exception as error:
+        problem = problem_of(error)
+        if problem.status not in (422, 503):
+            raise
+        # With the same nonce, a decision that did arrive is not counted again.
+        fate = "unsent" if problem.status == 503 else "refused"
+        again = {"typed": typed, "nonce": typed.get("nonce", ""), "reason": problem.message}
+        return _review_page(request, found, problem.status, fate=fate, **again)
+    if receipt.applied or receipt.queued:
+        return RedirectResponse(
+            link("/review", run=run, id=id, decision=fields["decision_id"]), 303
+        )
+    found = await service.review(person, run, id)
+    fate = "refused" if found.is_open else "late"
+    return _review_page(request, found, 409, typed=typed, fate=fate, reason=receipt.reason)
+
+
+def _review_page(request: Request, found: ReviewView, status: int = 200, **values: Any) -> Response:
+    sheet = Sheet.of(found)
+    blank: dict[str, Any] = dict.fromkeys(("fate", "reason", "sent", "judged"))
+    blank |= {"typed": {}, "problems": {}, "nonce": secrets.token_hex(16)}
+    live = sheet is not None and (found.is_open or sheet.trace.status == "running")
+    return render(request, "review", status, found=found, view=sheet, live=live, **blank | values)

@@ -1,0 +1,207 @@
+"""One page of a run's events, in words and grouped by step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from stepwell.console.pages.language import Words
+from stepwell.console.pages.visible import as_json
+from stepwell.schemas import events as ev
+from stepwell.schemas.base import Json, clip
+from stepwell.schemas.calls import Evidence
+from stepwell.schemas.result import Spend
+
+EVENTS_A_PAGE = 200
+LONGEST_TEXT = 4000
+
+
+@dataclass
+class Line:
+    title: str
+    text: str | None = None
+    tone: str = "quiet"
+    code: str | None = None
+    marks: list[str] = field(default_factory=list)
+    run_id: str | None = None
+    review_id: str | None = None
+
+
+@dataclass
+class StepView:
+    number: int
+    spend: Spend | None
+    lines: list[tuple[ev.Event, Line]]
+
+
+@dataclass
+class Timeline:
+    steps: list[StepView]
+    page: int
+    pages: int
+
+
+def timeline_of(events: Sequence[ev.Event], page: int | None, t: Words) -> Timeline:
+    """Without a page, the latest events. Numbered pages stay as they are while the run grows."""
+    pages = max(-(-len(events) // EVENTS_A_PAGE), 1)
+    page = min(max(page or pages, 1), pages)
+    first = max(min((page - 1) * EVENTS_A_PAGE, len(events) - EVENTS_A_PAGE), 0)
+    steps = []
+    for number, group in groupby(events[first : first + EVENTS_A_PAGE], lambda e: e.step):
+        own = list(group)
+        spend = next((e.spend for e in own if isinstance(e, ev.Decided)), None)
+        if lines := [(event, line) for event in own for line in _lines(event, t)]:
+            steps.append(StepView(number, spend, lines))
+    return Timeline(steps, page, pages)
+
+
+def evidence_of(events: Sequence[ev.Event]) -> list[Evidence]:
+    found: list[Evidence] = []
+    for event in events:
+        if isinstance(event, ev.Inherited):
+            found += event.evidence
+        elif isinstance(event, ev.Observed) and (seen := event.observation).is_evidence:
+            excerpt = clip(seen.text, LONGEST_TEXT)
+            found.append(
+                Evidence(id=seen.id, tool=seen.tool, arguments=seen.arguments, excerpt=excerpt)
+            )
+    return found
+
+
+def _lines(event: ev.Event, t: Words) -> list[Line]:
+    made = TELLERS[type(event)](event, t)
+    lines = [made] if isinstance(made, Line) else list(made)
+    for line in lines:
+        line.text = line.text and clip(line.text, LONGEST_TEXT)
+        line.code = line.code and clip(line.code, LONGEST_TEXT)
+    return lines
+
+
+def _call(tool: str, arguments: Json) -> str:
+    return f"{tool} {as_json(arguments, None)}"
+
+
+def _decided(e: ev.Decided, t: Words) -> Iterator[Line]:
+    if e.text or not e.calls:
+        yield Line(t("event.decided"), e.text or e.summary, "model")
+    for call in e.calls:
+        yield Line(
+            t("event.call", id=call.id), call.problem, "model", _call(call.tool, call.arguments)
+        )
+
+
+def _gated(e: ev.Gated, t: Words) -> Line:
+    tone = {"allow": "quiet", "deny": "bad", "review": "wary"}[e.verdict]
+    return Line(t(f"verdict.{e.verdict}", id=e.call), e.reason, tone)
+
+
+def _fired(e: ev.GuardrailFired, t: Words) -> Line:
+    return Line(t(f"guardrail.{e.firing.effect}", name=e.firing.guardrail), e.firing.reason, "wary")
+
+
+def _observed(e: ev.Observed, t: Words) -> Line:
+    seen = e.observation
+    tones = {"ok": "good", "responded": "good", "noted": "quiet", "held": "wary"}
+    title = t("event.observed", id=seen.id, tool=seen.tool, status=t(f"observation.{seen.status}"))
+    marks = [mark for mark in ("untrusted", "simulated", "replayed") if getattr(seen, mark)]
+    return Line(title, seen.note, tones.get(seen.status, "bad"), seen.text, marks)
+
+
+def _changed(e: ev.StateChanged, t: Words) -> Iterator[Line]:
+    change = e.change
+    for key, items in {
+        "goal": [change.goal.text] if change.goal else [],
+        "claims": change.claims,
+        "facts": [f"{fact.key} = {fact.value}" for fact in change.facts or ()],
+        "retracted": change.retracted,
+        "missing": change.missing,
+        "flags": [flag.text for flag in change.flags or ()],
+        "plan": [f"{step.text} ({t(f'plan.{step.status}')})" for step in change.plan or ()],
+    }.items():
+        if items:
+            yield Line(t(f"state.{key}"), "\n".join(items))
+
+
+def _judged(e: ev.DecisionJudged, t: Words) -> Line:
+    sent = e.decision
+    title = t(f"decision.{sent.decision}", who=sent.reviewer.id)
+    if not e.applied:
+        return Line(title, e.reason, "bad", marks=["refused"])
+    return Line(title, "\n".join(filter(None, [sent.message, sent.comment])), "person")
+
+
+def _closed(e: ev.ReviewClosed, t: Words) -> Line:
+    return Line(t(f"closure.{e.closure}", who=t.listed(e.by)))
+
+
+def _acted(e: ev.Acted, t: Words) -> Line:
+    done = e.action
+    title = t("event.simulated" if done.simulated else "event.acted", id=done.call)
+    marks = ["simulated"] * done.simulated
+    return Line(title, done.unverified, "good", _call(done.tool, done.arguments), marks)
+
+
+def _checked(e: ev.AnswerChecked, t: Words) -> Line:
+    if e.problems:
+        return Line(t("event.check_failed"), "\n".join(e.problems), "bad")
+    return Line(t("event.check_held"), e.hold.reason) if e.hold else Line(t("event.check_passed"))
+
+
+def _ended(e: ev.Ended, t: Words) -> Line:
+    status = e.result.status
+    tone = "good" if status == "completed" else "bad"
+    return Line(t("event.ended", status=t(f"status.{status}")), e.result.stop.blocker, tone)
+
+
+def _bookkeeping(e: ev.Event, t: Words) -> Iterator[Line]:
+    return iter(())
+
+
+TELLERS: dict[type, Callable[[Any, Words], Line | Iterator[Line]]] = {
+    ev.Started: lambda e, t: Line(t("event.started", agent=e.spec.name, user=e.user.id)),
+    ev.Inherited: lambda e, t: Line(t("event.inherited"), run_id=e.runs[-1] if e.runs else None),
+    ev.Said: lambda e, t: Line(t("event.said"), e.text, "person"),
+    ev.MessageQueued: lambda e, t: Line(t("event.message_queued")),
+    ev.MessageDropped: lambda e, t: Line(t("event.message_dropped"), e.reason, "bad"),
+    ev.SignalRefused: lambda e, t: Line(t("event.signal_refused", name=e.signal), e.reason, "bad"),
+    ev.Decided: _decided,
+    ev.Consulted: lambda e, t: Line(
+        t(f"purpose.{e.purpose}", model=e.model), e.error, "bad" if e.error else "quiet"
+    ),
+    ev.Gated: _gated,
+    ev.GuardrailFired: _fired,
+    ev.Observed: _observed,
+    ev.Verified: lambda e, t: Line(t("event.verified", id=e.call), e.reason),
+    ev.StateChanged: _changed,
+    ev.Told: lambda e, t: Line(t("event.told"), e.text),
+    ev.Noted: lambda e, t: Line(t("event.noted", id=e.call), code=_call(e.name, e.data)),
+    ev.Withheld: lambda e, t: Line(t("event.withheld", id=e.observation.id), tone="wary"),
+    ev.ReviewOpened: lambda e, t: Line(
+        t("event.review_opened"), e.review.reason, "wary", review_id=e.review.id
+    ),
+    ev.DecisionJudged: _judged,
+    ev.ReviewEscalated: lambda e, t: Line(
+        t("review.escalated", roles=t.listed(e.roles)), None, "wary"
+    ),
+    ev.ReviewClosed: _closed,
+    ev.Edited: lambda e, t: Line(
+        t("event.edited", id=e.call),
+        tone="person",
+        code=f"{as_json(e.before, None)}\n→ {as_json(e.arguments, None)}",
+    ),
+    ev.WriteDoubted: lambda e, t: Line(t("event.doubted", id=e.write.call), e.write.reason, "bad"),
+    ev.WriteCleared: lambda e, t: Line(t("event.cleared", id=e.call), e.reason, "wary"),
+    ev.Acted: _acted,
+    ev.CommittedLate: lambda e, t: Line(t("event.late", id=e.commit.call), e.commit.result, "wary"),
+    ev.Delegated: lambda e, t: Line(t("event.delegated", agent=e.agent), run_id=e.run_id),
+    ev.Returned: lambda e, t: Line(
+        t("event.returned", status=t(f"status.{e.status}")), run_id=e.run_id
+    ),
+    ev.AnswerChecked: _checked,
+    ev.Compacted: lambda e, t: Line(t("event.compacted"), e.conclusions),
+    ev.Ended: _ended,
+    **dict.fromkeys(
+        (ev.Twinned, ev.WriteStarted, ev.ChildWaiting, ev.Drafted, ev.Continued, ev.Stopping),
+        _bookkeeping,
+    ),
+}
