@@ -38,7 +38,8 @@ def on_acted(run: Run, event: ev.Acted) -> None:
     action, ledger = event.action, run.ledger
     fingerprints = [write.fingerprint for write in ledger.unsettled if write.key == action.key]
     _forget(run, action.key)
-    if (call := run.open_call(action.call)) and call.clearance and call.key == action.key:
+    call = run.open_call(action.call)
+    if call and call.clearance and (call.key == action.key or action.simulated):
         fingerprints = [call.clearance.fingerprint, call.first_fingerprint or ""]
         call.doubt = None
     # A write that was thought not to have happened is known by its key alone.
