@@ -32,7 +32,11 @@ def step_of(events: Sequence[ev.Event], number: int, base: Run | None = None) ->
     if before is None or after is None:
         raise ValueError("The run's beginning is missing, so its steps cannot be rebuilt.")
     replies = [e for e in (*before.context, asked) if isinstance(e, ev.Decided)]
-    sent = prompt.render(before.context, before.state, replies[-1].endpoint if replies else None)
+    endpoint = replies[-1].endpoint if replies else None
+    try:
+        sent = prompt.render(before.context, before.state, endpoint)
+    except (LookupError, TypeError):
+        raise ValueError("This history is damaged: its calls and results do not match.") from None
     answered = isinstance(asked, ev.Decided)
     own = [e for e in events if e.seq >= asked.seq and (e.step == number or not answered)]
     return Step(

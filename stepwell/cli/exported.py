@@ -62,7 +62,8 @@ def parse(data: bytes, name: str) -> WorkflowHistory:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except (ParseError, TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"an event is malformed ({clip(str(error), 150)})") from None
+        cause = str(error).rpartition("Failed to parse ")[2]
+        raise ValueError(f"an event is malformed ({clip(cause, 150)})") from None
     events = sorted(events, key=lambda event: event.event_id)  # The Web UI may list newest first.
     for number, event in enumerate(events, 1):
         if event.event_id != number:
@@ -126,7 +127,9 @@ async def read(saved: WorkflowHistory) -> tuple[Trace, traces.Excerpt]:
     """Raises ValueError if this is not the history of a run."""
     started = saved.events[0].workflow_execution_started_event_attributes
     if (kind := started.workflow_type.name) != WORKFLOW:
-        raise ValueError(f"This is the history of a workflow of type {kind}, not {WORKFLOW}.")
+        raise ValueError(
+            f"This is the history of a workflow of type {clip(kind, 80)!r}, not {WORKFLOW}."
+        )
     for item in saved.events:
         for payload in item.activity_task_scheduled_event_attributes.input.payloads:
             if payload.metadata.get("encoding") != b"json/plain":

@@ -220,7 +220,7 @@ def _judged(e: ev.DecisionJudged) -> Line:
     decision = e.decision
     roles = f" ({', '.join(decision.reviewer.roles)})" if decision.reviewer.roles else ""
     outcome = e.reason if e.applied else f"not applied, {e.reason}"
-    what = f"{decision.decision} by {decision.reviewer.id}{roles} at {when(e.at)}: {outcome}"
+    what = f"{decision.decision} by {decision.reviewer.id}{roles}: {outcome} ({when(e.at)})"
     return "reviewer", GOOD if e.applied else BAD, what
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from stepwell.analysis.diagnosis import diagnose
 from stepwell.analysis.difference import diff
+from stepwell.analysis.steps import step_of
 from stepwell.cli import exported, reports
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import LateCommit
@@ -143,6 +144,9 @@ def use(data):
     if trace:
         assert diagnose(trace).run_id == trace.run_id
         assert diff(trace, trace).same
+        reports.trace(trace)
+        with suppress(ValueError):
+            assert step_of(trace.events, 3).step == 3
 
 
 @QUICK

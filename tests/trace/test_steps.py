@@ -103,7 +103,7 @@ async def test_cost_retries_waiting_notes_and_evidence_are_shown(served, cli):
         f"retries {trace.time.retry_seconds:.2f} s (1), waiting for people",
         'c1 cache {"hit":false}',
         "evidence   c1 flaky(): fine",
-        f"approve by r1 (support) at {events(trace, 'decision_judged')[0].at:%Y-%m-%d %H:%M:%S}",
+        f"approve by r1 (support): approved ({events(trace, 'decision_judged')[0].at:%Y-%m-%d %H:%M:%S}",
     ):
         assert words in shown
 
@@ -122,3 +122,17 @@ async def test_runs_part_at_their_first_real_difference(served, cli, again):
     assert (found.same, found.setup) == (again == 1, [])
     assert ("do not part" if again == 1 else "part at step 2") in shown
     assert again == 1 or found.first_b.text == 'ship {"boxes": 2}'
+
+
+async def test_a_write_that_is_tried_again_counts_as_a_retry(serve):
+    async def gateway(ctx, pay):
+        if len(shop.keys) == 1:
+            raise ConnectionError
+        pay()
+
+    shop = Shop(gateway=gateway, risk="write", idempotent=True)
+    async with serve(shop.agent(), model=[REFUND, "Done."]) as client:
+        _, trace = await finish(client)
+    first, second = events(trace, "write_started")
+    assert trace.time.retries == 1
+    assert trace.time.retry_seconds == round((second.at - first.at).total_seconds(), 3)
