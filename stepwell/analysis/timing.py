@@ -10,10 +10,13 @@ from stepwell.schemas.trace import TimeSpent
 def time_spent(events: Sequence[ev.Event]) -> TimeSpent:
     model = tools = retrying = 0.0
     retries = 0
+    writes = {event.call for event in events if isinstance(event, ev.WriteStarted)}
     for event in events:
         if isinstance(event, ev.Decided | ev.Consulted | ev.Observed) and (took := event.timing):
             if isinstance(event, ev.Observed):
                 tools += took.ms / 1000
+                if event.observation.id in writes:
+                    continue  # Each of its attempts is an event, and is counted from that.
             else:
                 model += took.ms / 1000
             retries += (took.attempts or 1) - 1
