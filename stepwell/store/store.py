@@ -9,7 +9,7 @@ from stepwell.schemas.calls import Blob, LateCommit, Observation
 from stepwell.schemas.events import CommittedLate, Event
 from stepwell.schemas.listing import Page, PurgeReport, ReviewSummary, RunSummary
 from stepwell.schemas.result import RunStatus
-from stepwell.schemas.trace import Interruption
+from stepwell.schemas.result import Interruption
 from stepwell.store import content, listing, purging, restoring, rows
 from stepwell.store.database import Database
 from stepwell.store.notes import Notes
