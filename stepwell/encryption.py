@@ -23,7 +23,9 @@ class Keys:
         try:
             from cryptography.hazmat.primitives.ciphers.aead import AESGCM
         except ImportError:
-            raise ValueError(f"{SETTING} needs the extra: pip install '.[encryption]'") from None
+            raise ValueError(
+                f"{SETTING} needs the extra: pip install 'stepwell[encryption]'"
+            ) from None
         keys = [_key(text) for text in setting.split(",")]
         self._ciphers = {_id_of(key): AESGCM(key) for key in keys}
         self.ids = [key_id.hex() for key_id in self._ciphers]

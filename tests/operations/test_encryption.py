@@ -1,7 +1,6 @@
 """With keys set, content is unreadable at rest, and everything else works as before."""
 
 import base64
-import os
 import subprocess
 
 import pytest
@@ -19,7 +18,7 @@ from stepwell.worker import Worker
 from tests.helpers import SUPPORT, Shop, events, eventually, finish, recorded, review_of, start
 
 MARKER = "xyzzy-plugh-marker"
-OLD, NEW, FOREIGN = (base64.b64encode(os.urandom(32)).decode() for _ in range(3))
+OLD, NEW, FOREIGN = (base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
 REFUND = call("refund", order_id="A1", amount=1)
 
 

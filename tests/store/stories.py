@@ -12,10 +12,9 @@ from stepwell.loop import fold
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Action, Call, LateCommit, Observation
 from stepwell.schemas.request import Budget, User
-from stepwell.schemas.result import Result, Spend, StopReport
+from stepwell.schemas.result import Interruption, Result, Spend, StopReport
 from stepwell.schemas.reviews import Decision, PendingReview, Rule
 from stepwell.schemas.spec import AgentSpec
-from stepwell.schemas.result import Interruption
 from stepwell.store import Store, appending, tables
 from stepwell.store.audit import encoded
 
