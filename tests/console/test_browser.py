@@ -4,6 +4,7 @@ import os
 import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -128,6 +129,16 @@ async def test_an_open_review_says_who_was_first_and_keeps_focus_and_typed_text(
             await expect(page.locator("#approvals")).to_contain_text("Still needed: 1 of 2")
             await expect(comment).to_be_focused()
             await look(page, "quorum")
+
+            await page.context.clear_cookies()
+            await expect(page.locator("#signed-out")).to_be_visible()
+            token = page.locator("#pane-approve [name=csrf]")
+            stale = await token.input_value()
+            port = urlsplit(page.url).port
+            await page.request.get(sign_in_link(Settings(port=port), SUPPORT))
+            await expect(token).not_to_have_value(stale)
+            await expect(page.locator("#signed-out")).to_be_hidden()
+
             await run.reject(review.id, reviewer=User(id="r3", roles=["support"]), comment="No.")
             await expect(page.locator("#closed")).to_contain_text("Rejected by r3")
             await expect(comment).to_have_value("Checked the photo")
@@ -165,8 +176,8 @@ async def test_the_inbox_and_a_run_update_in_place(serve, browser):
             await look(page, "runs-zh")
             await page.get_by_role("link", name="待办").click()
             await page.context.clear_cookies()
-            await expect(page.locator("#signed-out")).to_be_visible()
             await page.reload()
+            await expect(page.locator("h1")).to_have_text("Please sign in")
             await look(page, "signed-out")
 
 

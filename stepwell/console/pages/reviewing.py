@@ -1,5 +1,6 @@
 """All that the page of one review shows, read from its run's trace."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -15,6 +16,8 @@ from stepwell.schemas.spec import ToolSpec
 from stepwell.schemas.trace import Trace
 
 WORDS_SHOWN = 5
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|(?<=。)|\n\n")
 
 
 @dataclass
@@ -50,6 +53,12 @@ class Sheet:
     @property
     def tool(self) -> ToolSpec | None:
         return self.started.spec.tool(self.review.tool or "")
+
+    @property
+    def description(self) -> tuple[str, str]:
+        """The tool's first sentence, which says what it does, and the rest."""
+        first, *rest = _SENTENCE_END.split(self.tool.description if self.tool else "", maxsplit=1)
+        return first, "".join(rest)
 
     @property
     def schema(self) -> Json:

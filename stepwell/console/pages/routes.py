@@ -21,6 +21,7 @@ from stepwell.schemas.result import Interruption, RunStatus
 
 STATUSES = (*get_args(RunStatus), *get_args(Interruption))
 LIVE = ("running", "waiting")
+PAGE_SIZE = 50
 
 router = APIRouter(include_in_schema=False)
 
@@ -29,7 +30,7 @@ router = APIRouter(include_in_schema=False)
 async def inbox(
     request: Request, person: CurrentPerson, service: CurrentService, cursor: str | None = None
 ) -> Response:
-    found = await service.reviews(person, cursor=cursor)
+    found = await service.reviews(person, limit=PAGE_SIZE, cursor=cursor)
     return render(request, "inbox", found=found, cursor=cursor, live=True)
 
 
@@ -41,7 +42,7 @@ async def runs(request: Request, person: CurrentPerson, service: CurrentService)
     for name, hour in (("since", time.min), ("until", time.max)):
         if name in asked:
             filters[name] = datetime.combine(date.fromisoformat(asked[name]), hour, UTC)
-    found = await service.runs(person, **filters)
+    found = await service.runs(person, limit=PAGE_SIZE, **filters)
     return render(request, "runs", found=found, asked=asked, statuses=STATUSES)
 
 

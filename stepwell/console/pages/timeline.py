@@ -90,9 +90,11 @@ def _decided(e: ev.Decided, t: Words) -> Iterator[Line]:
         )
 
 
-def _gated(e: ev.Gated, t: Words) -> Line:
+def _gated(e: ev.Gated, t: Words) -> Iterator[Line]:
+    """The verdict on an edit is told with the decision."""
     tone = {"allow": "quiet", "deny": "bad", "review": "wary"}[e.verdict]
-    return Line(t(f"verdict.{e.verdict}", id=e.call), e.reason, tone)
+    if not e.edit:
+        yield Line(t(f"verdict.{e.verdict}", id=e.call), e.reason, tone)
 
 
 def _fired(e: ev.GuardrailFired, t: Words) -> Line:

@@ -1,5 +1,5 @@
 // Keeps the parts marked data-live up to date. Nodes are patched in place, so focus, selection
-// and open details survive. Forms lie outside those parts, and are never touched.
+// and open details survive. Forms lie outside those parts, so what was typed stays.
 "use strict";
 
 const PAUSE_MS = 2000;
@@ -52,6 +52,9 @@ function show(html) {
   if (focused?.isConnected && focused !== document.activeElement) {
     focused.focus({ preventScroll: true }); // Moving a node takes its focus away.
   }
+  // Signing in again in another tab changes the token that forms must send.
+  const token = page.querySelector("[name=csrf]");
+  if (token) for (const input of document.getElementsByName("csrf")) input.value = token.value;
   document.title = page.title;
   document.body.dataset.poll = page.body.dataset.poll || "";
 }
