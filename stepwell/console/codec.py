@@ -43,5 +43,4 @@ async def _convert(
         message = f"The codec could not {way} these payloads ({type(error).__name__})."
         raise Problem(422, "invalid", message) from None
     logger.info("%r had %d payloads %sd.", person.id, len(made), way)
-    body = {"payloads": []} | json_format.MessageToDict(Payloads(payloads=made))
-    return JSONResponse(body)
+    return JSONResponse({"payloads": [json_format.MessageToDict(payload) for payload in made]})

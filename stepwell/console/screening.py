@@ -50,7 +50,8 @@ class Screen:
                 spec = event.spec.model_copy(update={"instructions": ""})
                 return {"spec": spec, "user": _named(event.user)}
             case ev.Inherited():
-                return {"entries": [], "conclusions": ""}
+                said = [entry for entry in event.entries if isinstance(entry, ev.Said)]
+                return {"entries": said, "conclusions": ""}
             case ev.Compacted():
                 return {"conclusions": ""}
             case ev.Decided():

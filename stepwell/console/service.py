@@ -12,7 +12,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
@@ -125,7 +125,7 @@ class Service:
                     closes = isinstance(event, ev.ReviewClosed | ev.ChildWaiting)
                     news = closes and not lasting and event.seq >= len(trace.events)
                     if news and not _may_see(person, await self._read(run_id)):
-                        return
+                        raise not_found()
 
         return follow()
 
@@ -161,8 +161,8 @@ class Service:
             user=user,
             status=status,
             tool=tool,
-            since=since,
-            until=until,
+            since=_in_utc("since", since),
+            until=_in_utc("until", until),
             limit=_limit(limit),
             cursor=cursor,
         )
@@ -193,7 +193,7 @@ class Service:
         if review and review.run_id != run_id:
             return await self.review(person, review.run_id, review_id)
         sees_run = _may_see(person, trace)
-        objection = review and barred(review, person.user, trace.user_id or "")
+        objection = barred(review, person.user, trace.user_id or "") if review else None
         if review is None or (objection and not sees_run):
             raise not_found("review")
         screen = self._screen(person, trace)
@@ -303,3 +303,10 @@ def _limit(limit: int) -> int:
     if not 1 <= limit <= MOST_ITEMS:
         raise ValueError(f"limit: must be from 1 to {MOST_ITEMS}")
     return limit
+
+
+def _in_utc(name: str, moment: datetime | None) -> datetime | None:
+    try:
+        return moment.astimezone(UTC) if moment else None
+    except OverflowError:
+        raise ValueError(f"{name}: is out of range") from None
