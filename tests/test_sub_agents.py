@@ -1,11 +1,14 @@
 """An agent as another's tool."""
 
 import asyncio
+from datetime import UTC
 
 import pytest
 
 from stepwell import Budget, Context, Denied, Model, Review, tool
+from stepwell.client.tokens import Screen
 from stepwell.testing import ScriptedModel, call
+from stepwell.workflows import delegating
 from tests.helpers import (
     SUPPORT,
     Shop,
@@ -221,3 +224,130 @@ async def test_a_reset_of_the_parent_does_not_make_the_child_pay_again(serve):
         await reset_to_before(client, run, "stepwell.model")
         review = await review_of(run)
     assert (review.kind, review.key, shop.refunds) == ("outcome", shop.keys[0], [("A1", 5)])
+
+
+class Slow:
+    """A gateway that commits only once it is released."""
+
+    def __init__(self):
+        self.began, self.release = asyncio.Event(), asyncio.Event()
+
+    async def __call__(self, ctx, commit):
+        self.began.set()
+        await self.release.wait()
+        commit()
+
+
+async def child_of(client, run):
+    return client.run((await recorded(run, "delegated"))[0].run_id)
+
+
+async def has_had(client, run, kind):
+    async def found():
+        history = await handle_of(client, run).fetch_history()
+        return any(event.HasField(f"{kind}_event_attributes") for event in history.events)
+
+    await eventually(found)
+
+
+async def test_a_task_that_is_handed_over_twice_writes_once(serve):
+    shop = Shop(risk="write")
+    script = [*[HAND_OVER, REFUND, "Refunded."] * 2, "Done."]
+    async with serve(front(shop.agent(name="billing")), model=script) as client:
+        result, _ = await finish(client)
+    assert (result.status, shop.refunds, len(result.actions)) == ("completed", [("A1", 5)], 1)
+
+
+async def test_a_childs_write_comes_between_two_of_its_parents(serve):
+    states = []
+
+    @tool(risk="write")
+    def put(state: str) -> None:
+        states.append(state)
+
+    opens = call("put", state="open")
+    script = [opens, HAND_OVER, call("put", state="shut"), "Shut.", opens, "Done."]
+    async with serve(front(agent(put, name="billing"), put), model=script) as client:
+        await finish(client)
+    assert states == ["open", "shut", "open"]
+
+
+async def test_a_write_below_a_terminated_child_reaches_the_first_run(serve):
+    slow = Slow()
+    middle = front(Shop(risk="write", gateway=slow).agent(name="billing"), name="middle")
+    model = ScriptedModel([call("middle", task="Go."), HAND_OVER, REFUND, "Done."])
+    async with serve(front(middle), model=model) as client:
+        run = await start(client)
+        await slow.began.wait()
+        child = await child_of(client, run)
+        lowest = await child_of(client, child)
+        await handle_of(client, child).terminate()
+        await has_had(client, lowest, "workflow_execution_cancel_requested")
+        slow.release.set()
+        result = await run.result()
+    assert [(action.tool, action.run_id) for action in result.actions] == [("refund", lowest.id)]
+    assert result.usage.steps == 4
+    assert "writes: refund(" in model.requests[-1].last
+
+
+async def test_a_parent_does_not_repeat_a_write_that_its_terminated_child_may_yet_commit(serve):
+    slow = Slow()
+    shop = Shop(risk="write", gateway=slow, reconcile=lambda: False)
+    parent = front(shop.agent(name="billing"), *shop.tools)
+    async with serve(parent, model=[HAND_OVER, REFUND, REFUND]) as client:
+        run = await start(client)
+        await slow.began.wait()
+        await handle_of(client, await child_of(client, run)).terminate()
+
+        async def waits():
+            history = (await handle_of(client, run).fetch_history()).events
+            return next((e for e in history if b"Wait out" in e.user_metadata.summary.data), None)
+
+        timer = await eventually(waits)
+        (returned,) = await recorded(run, "returned")
+        slow.release.set()
+    length = timer.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
+    due = timer.event_time.ToDatetime(UTC) + length
+    assert (due - returned.at).total_seconds() >= shop.tools[1].timeout
+    assert len(shop.keys) == 1
+
+
+async def test_a_reset_waits_for_the_child_from_before_it_and_keeps_its_keys(serve):
+    slow = Slow()
+    shop = Shop(risk="write", gateway=slow)
+    async with serve(front(shop.agent(name="billing")), model=[HAND_OVER, REFUND] * 2) as client:
+        run = await start(client)
+        await slow.began.wait()
+        await reset_to_before(client, run, "stepwell.model")
+        await has_had(client, run, "external_workflow_execution_cancel_requested")
+        slow.release.set()
+        review = await review_of(run)
+    assert (review.kind, review.key, shop.refunds) == ("outcome", shop.keys[0], [("A1", 5)])
+
+
+async def test_a_child_is_cancelled_before_its_reports_fill_the_parents_history(serve, monkeypatch):
+    monkeypatch.setattr(delegating, "MOST_BYTES", 0)
+    async with serve(
+        front(Shop().agent(name="billing")),
+        model=lambda r: "Done." if r.results else REFUND if r.last == "Refund A1." else HAND_OVER,
+    ) as client:
+        run = await start(client)
+        result, trace = await run.result(), await run.trace()
+    assert (result.status, events(trace, "returned")[0].status) == ("completed", "cancelled")
+
+
+async def test_a_parents_reply_is_streamed_after_its_childs_steps(serve):
+    script = [HAND_OVER, "Nothing to do.", "All done."]
+    async with serve(front(agent(name="billing"), stream=True), model=script) as client:
+        _, trace = await finish(client)
+    screen, answer = Screen(), events(trace, "decided")[-1]
+    for event in trace.events[: answer.seq]:
+        list(screen.told(event))
+    assert (screen.awaits_text, screen.step, answer.step) == (True, 3, 3)
+
+
+async def test_a_read_after_a_child_does_not_share_the_result_of_one_before_it(serve):
+    script = [[call("count", n=1), HAND_OVER, call("count", n=1)], "Nothing to do.", "Done."]
+    async with serve(front(agent(name="billing"), count), model=script) as client:
+        _, trace = await finish(client)
+    assert [(each.status, each.same_as) for each in seen(trace)] == [("ok", None)] * 3

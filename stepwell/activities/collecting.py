@@ -1,12 +1,18 @@
 """What a sub-agent's run came to, for its parent."""
 
+from contextlib import suppress
+
+from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue
+
 from stepwell.activities import gate, observing
 from stepwell.activities.runtime import Runtime
 from stepwell.agents.signature import Validated
 from stepwell.agents.verdicts import ToolError
 from stepwell.client import traces
-from stepwell.loop import inheritance
-from stepwell.loop.fold import rebuild
+from stepwell.client.errors import RunNotFound
+from stepwell.client.history import History
+from stepwell.loop import delegation, fold, inheritance
 from stepwell.loop.replies import describe
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
@@ -15,18 +21,16 @@ from stepwell.schemas.run import Run
 
 
 async def collect(runtime: Runtime, job: jobs.CollectJob) -> jobs.Collected:
-    record = await traces.find(runtime.temporal, lambda: runtime.store, job.child)
-    passage, child = await gate.enter(runtime, job), rebuild(record.events)
+    record, child = await _ended(runtime, job.child)
+    passage, returned = (
+        await gate.enter(runtime, job),
+        _returned(job.call.id, job.child, record, child),
+    )
     assert job.clearance is not None
     passage.arguments = Validated(job.clearance.arguments, job.clearance.arguments, None)
-    returned = ev.Returned(
-        call=job.call.id, run_id=job.child, status=record.interruption or "failed"
-    )
     if child is None:
         refusal = ToolError(f"The sub-agent did not start. {record.error or ''}")
         return jobs.Collected(returned=returned, result=await observing.refusal(passage, refusal))
-    if child.result is None:
-        inheritance.wind_up(child)
     passage.ctx._said.untrusted = bool(set(child.state.untrusted) - set(job.untrusted or ()))
     if (ended := child.result) and ended.status == "completed":
         both = {"answer": ended.answer, "output": ended.output}
@@ -39,15 +43,54 @@ async def collect(runtime: Runtime, job: jobs.CollectJob) -> jobs.Collected:
     if seen := result.observation:
         seen.note = " ".join(filter(None, [seen.note, _writes(child)]))
     result.timing = ev.Timing(ms=round(child.usage.seconds * 1000))
-    returned.status = ended.status if ended else returned.status
-    returned.usage, returned.unsettled = child.usage, child.ledger.unsettled
-    returned.actions_omitted = child.ledger.omitted
     return jobs.Collected(
         returned=returned,
         actions=child.ledger.actions,
         untrusted=child.state.untrusted,
         result=result,
     )
+
+
+async def catch_up(runtime: Runtime, run: Run) -> None:
+    """Give a run that was terminated what its own child, cancelled by that, came to."""
+    if (delegated := run.child) is None:
+        return
+    try:
+        record, child = await _ended(runtime, delegated.run_id)
+    except RunNotFound:  # It never started.
+        return
+    if child:
+        returned = _returned(delegated.call, delegated.run_id, record, child)
+        actions, untrusted = child.ledger.actions, child.state.untrusted
+        for event in delegation.taken_over(run, returned, actions, untrusted):
+            event.seq, event.at, event.step = run.seq, run.now, run.usage.steps
+            fold.apply(run, event)
+        run.child = delegated  # Its call is still to be closed, as one that may have written.
+
+
+async def _ended(runtime: Runtime, run_id: str) -> tuple[History, Run | None]:
+    """Waits for the run to end, if it has not."""
+    record = await traces.find(runtime.temporal, lambda: runtime.store, run_id)
+    if not record.interruption and not any(isinstance(e, ev.Ended) for e in record.events):
+        with suppress(WorkflowFailureError):
+            await runtime.temporal.get_workflow_handle(run_id, result_type=RawValue).result()
+        record = await traces.find(runtime.temporal, lambda: runtime.store, run_id)
+    run = fold.rebuild(record.events)
+    if run and run.result is None:
+        await catch_up(runtime, run)
+        inheritance.wind_up(run)
+    return record, run
+
+
+def _returned(call: str, run_id: str, record: History, child: Run | None) -> ev.Returned:
+    returned = ev.Returned(call=call, run_id=run_id, status=record.interruption or "failed")
+    if child:
+        ledger = child.ledger
+        returned.status = child.result.status if child.result else returned.status
+        returned.usage, returned.unsettled = child.usage, ledger.unsettled
+        returned.actions_omitted = ledger.omitted
+        returned.last_write = ledger.last.fingerprints if ledger.last else None
+    return returned
 
 
 def _writes(child: Run) -> str:

@@ -63,6 +63,11 @@ class Screen:
                 yield from self._close("withdrawn")
             case ev.Ended():
                 yield from self._ended(event)
+            case _ if self._draft is None and event.step >= self.step:
+                yield from self._close(
+                    "withdrawn"
+                )  # A sub-agent's steps, or a fork's, came between.
+                self.step = event.step + 1
         self._writing = event.step + 1 == self.step
         self._track(event)
 

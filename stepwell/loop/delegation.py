@@ -6,10 +6,11 @@ from stepwell.loop import budgets, calls, ids, ledger
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import brief, clip, tidy
+from stepwell.schemas.calls import Action
 from stepwell.schemas.jobs import Collected
 from stepwell.schemas.request import Budget, Request
 from stepwell.schemas.reviews import PendingReview
-from stepwell.schemas.run import OpenCall, Run
+from stepwell.schemas.run import LastWrite, OpenCall, Run
 from stepwell.schemas.state import Change
 
 MOST_DEPTH = 3
@@ -42,6 +43,7 @@ def request(run: Run, call: OpenCall, agent: str) -> Request:
 
 
 def parentage(run: Run, event: ev.Delegated, was_reset: bool) -> ev.Parentage:
+    mark, last = _mark(event), run.ledger.last.fingerprints if run.ledger.last else []
     return ev.Parentage(
         run_id=run.run_id,
         key=event.key,
@@ -49,15 +51,27 @@ def parentage(run: Run, event: ev.Delegated, was_reset: bool) -> ev.Parentage:
         untrusted=run.state.untrusted,
         unsettled=run.ledger.unsettled,
         was_reset=was_reset,
+        last_write=[each.removeprefix(mark) for each in last if each.startswith(mark)] or None,
     )
 
 
+def _mark(event: ev.Delegated) -> str:
+    """Keeps a sub-agent's fingerprints apart: another agent's tool may have the same name."""
+    return f"{ids.digest(event.agent, length=8)}:"
+
+
 def returned(run: Run, call: OpenCall, collected: Collected) -> Iterator[ev.Event]:
-    yield collected.returned
-    yield from (ev.Acted(action=action) for action in collected.actions)
-    if marks := [tool for tool in collected.untrusted if tool not in run.state.untrusted]:
-        yield ev.StateChanged(change=Change(untrusted=marks))
+    yield from taken_over(run, collected.returned, collected.actions, collected.untrusted)
     yield from calls.finished(run, call, collected.result)
+
+
+def taken_over(
+    run: Run, event: ev.Returned, actions: list[Action], untrusted: list[str]
+) -> Iterator[ev.Event]:
+    yield event
+    yield from (ev.Acted(action=action) for action in actions)
+    if marks := [tool for tool in untrusted if tool not in run.state.untrusted]:
+        yield ev.StateChanged(change=Change(untrusted=marks))
 
 
 def for_the_parent(run: Run) -> list[PendingReview]:
@@ -89,6 +103,13 @@ def _cut(review: PendingReview) -> PendingReview:
     return review.model_copy(update=cut)
 
 
+def on_started(run: Run, parent: ev.Parentage) -> None:
+    run.parent, run.depth = parent.run_id, parent.depth
+    run.ledger.unsettled = list(parent.unsettled)
+    if parent.last_write:
+        run.ledger.last = LastWrite(call="earlier", fingerprints=parent.last_write)
+
+
 def on_delegated(run: Run, event: ev.Delegated) -> None:
     run.child = event
     if (call := run.open_call(event.call)) and call.clearance:
@@ -100,7 +121,10 @@ def on_child_waiting(run: Run, event: ev.ChildWaiting) -> None:
 
 
 def on_returned(run: Run, event: ev.Returned) -> None:
-    run.child, run.child_reviews = None, []
+    if run.child and event.last_write:
+        marked = [_mark(run.child) + each for each in event.last_write]
+        run.ledger.last = LastWrite(call=event.run_id, fingerprints=marked)
+    run.child, run.child_reviews, run.child_ended_at = None, [], run.now
     usage, spent = run.usage, event.usage
     usage.add(spent)
     usage.steps += spent.steps

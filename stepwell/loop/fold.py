@@ -48,8 +48,7 @@ def begin(event: ev.Started) -> Run:
     )
     run.simulation, run.recorded_answers = event.simulation, list(event.recorded_answers or ())
     if parent := event.parent:
-        run.parent, run.depth = parent.run_id, parent.depth
-        run.ledger.unsettled = list(parent.unsettled)
+        delegation.on_started(run, parent)
     return run
 
 
@@ -95,6 +94,7 @@ def status_word(run: Run) -> RunStatus:
 def status_of(run: Run) -> Status:
     return Status(
         status=status_word(run),
+        simulated=run.simulation is not None,
         pending_reviews=run.pending_reviews,
         state=run.state,
         usage=run.usage,

@@ -101,7 +101,7 @@ def _twins(run: Run) -> Iterator[ev.Event]:
         if key in first and not (tool.writes and tool.repeatable):
             yield ev.Twinned(call=call.call.id, same_as=first[key])
             continue
-        if tool.writes:
+        if tool.writes or tool.agent:
             first.clear()
         first[key] = call.call.id
 

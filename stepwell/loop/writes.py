@@ -124,7 +124,7 @@ def _doubted(run: Run, call: OpenCall, result: CallResult, retry: bool) -> ev.Wr
 def _acted(
     run: Run, write: Write, result: str, witness: Witness, unverified: str | None = None
 ) -> ev.Acted:
-    call = run.open_call(write.call)
+    call = run.open_call(write.call) if write.run_id == run.run_id else None
     approvers = [a.reviewer.id for a in call.clearance.approvals] if call and call.clearance else []
     if call and call.edit and not approvers:
         approvers = [call.edit.by.id]

@@ -55,6 +55,8 @@ class Parentage(Wire):
     untrusted: list[str] = Field(default_factory=list)
     unsettled: list[Unsettled] = Field(default_factory=list)
     was_reset: bool = False
+    last_write: list[str] | None = None
+    """The fingerprints of the latest write, if an earlier run of this sub-agent made it."""
 
 
 class Started(Stamped):
@@ -313,6 +315,8 @@ class Returned(Stamped):
     unsettled: list[Unsettled] | None = None
     """All that are left, since the child was given this run's. Absent if it never started."""
     actions_omitted: int = 0
+    last_write: list[str] | None = None
+    """The fingerprints of the child's latest write."""
 
 
 class Drafted(Stamped):

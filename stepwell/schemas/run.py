@@ -146,6 +146,7 @@ class Run(Wire):
     parent: str | None = None
     depth: int = 0
     child: Delegated | None = None
+    child_ended_at: datetime | None = None
     child_reviews: list[PendingReview] = Field(default_factory=list)
 
     stopping: Stopping | None = None

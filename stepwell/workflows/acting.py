@@ -166,7 +166,7 @@ def _deadline_if_lost(work: Work, call: OpenCall, own: bool) -> datetime | None:
     """An attempt may have waited long for a worker, so its time counts from when it was lost."""
     timeout = timedelta(seconds=writes.tool_of(work.run, call).timeout)
     if not own:
-        return work.run.started_at + timeout
+        return (work.run.child_ended_at or work.run.started_at) + timeout
     return call.doubt.at + timeout if call.doubt and call.doubt.lost else None
 
 

@@ -1,5 +1,6 @@
 """Runs a sub-agent as a child workflow, and tells a parent what its child is waiting for."""
 
+import asyncio
 from contextlib import suppress
 
 from temporalio import workflow
@@ -8,13 +9,16 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from stepwell.loop import calls, delegation, stopping, writes
 from stepwell.schemas import events as ev
-from stepwell.schemas import jobs
+from stepwell.schemas import jobs, limits
 from stepwell.schemas.payloads import pack
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.run import OpenCall
 from stepwell.workflows import acting
 from stepwell.workflows.journal import Journal
 from stepwell.workflows.work import Failed, Terms, Work, as_code, cancelled, ignore
+
+START_ATTEMPTS = 30
+MOST_EVENTS, MOST_BYTES = 40_000, 36 * limits.MB
 
 _REVIEW_EVENTS = (
     *(ev.ReviewOpened, ev.DecisionJudged, ev.ReviewEscalated, ev.ReviewClosed),
@@ -34,26 +38,51 @@ async def delegate(work: Work, call: OpenCall, was_reset: bool) -> None:
     args = [delegation.request(run, call, agent), delegation.parentage(run, event, was_reset)]
     work.record(event)
     await work.flush()
-    try:
-        child = await workflow.start_child_workflow(
-            WORKFLOW,
-            args=[pack(each) for each in args],
-            id=event.run_id,
-            result_type=RawValue,
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=as_code(f"Sub-agent {agent}"),
+    if child := await _start(event, [pack(each) for each in args]):
+        await workflow.wait_condition(
+            lambda: child.done() or cancelled() or run.stopping is not None or _history_is_full()
         )
-    except WorkflowAlreadyStartedError:
-        work.record(ev.Returned(call=event.call, run_id=event.run_id, status="failed"))
-        busy = "The sub-agent is still winding up the same task, from before a reset."
-        work.record(calls.answer(run, call, "error", busy))
-        return
-    await workflow.wait_condition(lambda: child.done() or cancelled() or run.stopping is not None)
-    if not child.done():
-        child.cancel()  # It stops in good order, and what it did is collected like any other time.
-        await workflow.wait([child])
-    ignore(child)
+        if not child.done():
+            child.cancel()  # It stops in good order, and what it did is collected as ever.
+            await workflow.wait([child])
+        ignore(child)
     await _collect(work, call, event)
+
+
+async def _start(event: ev.Delegated, args: list[RawValue]) -> asyncio.Future[RawValue] | None:
+    """A child from before a reset must end first: one under a new id would have new keys.
+
+    None if it has not, and is then the one to collect.
+    """
+    for attempt in range(START_ATTEMPTS):
+        with suppress(WorkflowAlreadyStartedError):
+            return await workflow.start_child_workflow(
+                WORKFLOW,
+                args=args,
+                id=event.run_id,
+                result_type=RawValue,
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+                static_summary=as_code(f"Sub-agent {event.agent}"),
+            )
+        with suppress(FailureError):  # It has just ended.
+            await workflow.get_external_workflow_handle(event.run_id).cancel()
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                cancelled,
+                timeout=min(2**attempt / 4, 30),
+                timeout_summary="Wait for the sub-agent from before a reset",
+            )
+            break
+    return None
+
+
+def _history_is_full() -> bool:
+    """A child's reports fill a history that cannot continue as new until the child has ended."""
+    info = workflow.info()
+    return (
+        info.get_current_history_length() > MOST_EVENTS
+        or info.get_current_history_size() > MOST_BYTES
+    )
 
 
 async def _collect(work: Work, call: OpenCall, event: ev.Delegated) -> None:
