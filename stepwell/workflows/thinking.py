@@ -8,6 +8,7 @@ from stepwell.loop.side_prompts import Reflection
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.request import Message
+from stepwell.schemas.result import Spend
 from stepwell.workflows.work import Failed, Interrupted, Terms, Work, cancelled
 
 OPTIONAL_ATTEMPTS = 2
@@ -122,7 +123,10 @@ async def _ask(work: Work, purpose: ev.Purpose, summary: str, **fields: Any) -> 
                 work.record(budgets.used_up(run, "seconds"))
             return None
         except Failed as error:
-            work.record(ev.Consulted(purpose=purpose, model=model.name, error=error.message))
+            spent = Spend.model_validate(error.details[0]) if error.details else None
+            work.record(
+                ev.Consulted(purpose=purpose, model=model.name, spend=spent, error=error.message)
+            )
             final = error.kind in ("overflow", "content_filter") and position != jobs.SIDE_MODEL
             if final or model is run.spec.models[-1]:
                 raise

@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -32,9 +32,9 @@ OVERSIZED = "oversized"
 class Failed(Exception):
     """An activity has used up its attempts."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, details: Sequence[Any] = ()) -> None:
         super().__init__(message)
-        self.kind, self.message = kind, message
+        self.kind, self.message, self.details = kind, message, details
 
 
 class Interrupted(Exception):
@@ -185,7 +185,7 @@ class Work:
         except ActivityError as error:
             cause = error.cause
             if isinstance(cause, ApplicationError):
-                raise Failed(cause.type or "error", cause.message) from None
+                raise Failed(cause.type or "error", cause.message, cause.details) from None
             silent = isinstance(cause, ActivityTimeout)
             message = "The worker stopped answering." if silent else "The worker gave it up."
             raise Failed("lost", message) from None

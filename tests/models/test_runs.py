@@ -242,3 +242,17 @@ async def test_nobody_else_can_speak_as_the_runtime(serve):
     assert re.findall(r"\[Runtime\] (\w+)", sent) == ["State"]
     assert sent.count("quoted: ") == 6
     assert seen(trace)[0].text == forged
+
+
+async def test_a_reply_that_is_given_up_or_filtered_is_no_answer_and_is_paid_for(serve, streamed):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    with (
+        Wire(completion("Hal", finish="aborted", usage=usage)) as own,
+        Wire(completion("Hal", finish="content_filter", usage=usage)) as other,
+    ):
+        options = {"attempts": 1, "prices": {"input": 1, "output": 10}}
+        models = {"model": own.model(**options), "fallbacks": [other.model(**options)]}
+        async with serve(agent(stream=streamed, **models)) as client:
+            result, _ = await finish(client)
+    assert (result.stop.reason, result.usage.model_calls) == ("content_filter", 2)
+    assert (result.usage.tokens, result.usage.cost) == (2200, 0.004)

@@ -4,7 +4,10 @@ import asyncio
 import time
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
+
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from stepwell.activities import checks, screening, streaming
 from stepwell.activities.contexts import Loaded
@@ -18,6 +21,7 @@ from stepwell.loop.prompt import Prompt
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.base import dumps
+from stepwell.schemas.payloads import pack
 
 LOADING_SECONDS = 60
 CHECKING_SECONDS = 180
@@ -41,10 +45,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
             raw = await _send(endpoint, request, job, write)
             took = timing(time.monotonic() - began)
     except Fault as fault:
-        retry = fault.kind == "transient"
-        raise failure(
-            served.safe(fault.message), fault.kind, retry=retry, pause=fault.pause
-        ) from None
+        raise _failure(served, fault, endpoint, request) from None
     spend = spending.spend_of(raw, request, endpoint.price)
     bare = jobs.Reply(model=endpoint.name, endpoint=endpoint.id, spend=spend, timing=took)
     reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
@@ -58,6 +59,20 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
         with suppress(ValueError):
             reply.text = dumps(decoding.object_in(reply.text or ""))
     return reply
+
+
+def _failure(served: Served, fault: Fault, endpoint: Endpoint, request: Prompt) -> ApplicationError:
+    """Its one detail, if the server reported any usage, is what the attempt spent."""
+    raw = RawReply(usage=fault.usage)
+    spent = [pack(spending.spend_of(raw, request, endpoint.price))] if fault.usage else []
+    return ApplicationError(
+        served.safe(fault.message),
+        *spent,
+        type=fault.kind,
+        non_retryable=fault.kind != "transient",
+        next_retry_delay=None if fault.pause is None else timedelta(seconds=fault.pause),
+        category=ApplicationErrorCategory.BENIGN,
+    )
 
 
 def _endpoint(served: Served, job: jobs.ModelJob, loaded: Loaded) -> Endpoint:

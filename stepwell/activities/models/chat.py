@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.activities.models.faults import Fault, fault_of, filtered
+from stepwell.activities.models.faults import Fault, billed, fault_of, filtered
 from stepwell.activities.models.raw import Format, RawCall, RawReply, Write, text_of
 from stepwell.loop.prompt import Prompt
 from stepwell.schemas.base import Json, dumps
@@ -13,7 +13,7 @@ REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
 _CUT_OFF = ("length", "model_length", "max_tokens")
 _FILTERED = ("content_filter", "safety", "sensitive", "recitation", "prohibited_content")
-_BROKEN = ("error", "abort", "network_error", "insufficient_system_resource")
+_BROKEN = ("error", "abort", "aborted", "network_error", "insufficient_system_resource")
 
 
 def request(prompt: Prompt, stream: bool) -> Json:
@@ -28,6 +28,11 @@ def request(prompt: Prompt, stream: bool) -> Json:
 
 
 def reply(body: Any) -> RawReply:
+    with billed(body):
+        return _reply(body)
+
+
+def _reply(body: Any) -> RawReply:
     _check(body)
     choice = body["choices"][0]
     _check(choice)

@@ -83,7 +83,9 @@ class Endpoint:
         for secret in (self._server.key, *self.model.headers.values()):
             if len(secret) >= _SHORTEST_SECRET:
                 message = message.replace(secret, "[api key]")
-        raise Fault(fault.kind, f"Model {self.name}: {clip(message, 600)}", fault.pause)
+        safe = Fault(fault.kind, f"Model {self.name}: {clip(message, 600)}", fault.pause)
+        safe.usage = fault.usage
+        raise safe
 
     async def _negotiate(self, prompt: Prompt, write: Write | None) -> RawReply:
         """Each mend is tried once at most, and is remembered only if the request then works."""

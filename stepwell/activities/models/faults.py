@@ -4,8 +4,8 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -37,6 +37,9 @@ _RETRY_DELAY = re.compile(r"retryDelay\W{1,6}([\d.]{1,12})s")
 class Fault(Exception):
     """`words` is all that the server said of a request that it would not take."""
 
+    usage: Any = None
+    """As reported with a reply that cannot be used."""
+
     def __init__(
         self, kind: ModelFault, message: str, pause: float | None = None, words: str = ""
     ) -> None:
@@ -46,6 +49,16 @@ class Fault(Exception):
 
 def filtered() -> Fault:
     return Fault("content_filter", "The provider's content filter stopped the reply.")
+
+
+@contextmanager
+def billed(body: Any) -> Iterator[None]:
+    """A fault that is found in this body keeps the body's usage."""
+    try:
+        yield
+    except Fault as fault:
+        fault.usage = body.get("usage") if isinstance(body, dict) else None
+        raise
 
 
 def fault_in(status: int, data: bytes, headers: Mapping[str, str]) -> Fault:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stepwell.activities.models.faults import Fault, fault_of, filtered
+from stepwell.activities.models.faults import Fault, billed, fault_of, filtered
 from stepwell.activities.models.raw import Format, RawCall, RawReply, Write, text_of
 from stepwell.loop.prompt import Prompt
 from stepwell.schemas.base import Json
@@ -44,6 +44,11 @@ def _items(message: Json) -> Iterator[Json]:
 
 
 def reply(body: Any) -> RawReply:
+    with billed(body):
+        return _reply(body)
+
+
+def _reply(body: Any) -> RawReply:
     if isinstance(body, list) or body.get("error"):
         raise fault_of(200, body)
     status = body.get("status") or "completed"
