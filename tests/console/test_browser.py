@@ -92,7 +92,13 @@ async def test_a_reviewer_signs_in_edits_and_approves_a_refund_and_sees_the_run_
             await look(page, f"inbox-{lang}")
 
             await page.get_by_role("link", name="submit_refund").click()
-            for shown in ("Refund an order.", "A1001.total", "get_refund_policy", go_ahead):
+            for shown in (
+                "Refund an order.",
+                "A1001.total",
+                "get_refund_policy",
+                question,
+                go_ahead,
+            ):
                 await expect(page.locator("main")).to_contain_text(shown)
             await look(page, f"review-{lang}")
             await page.get_by_text(edit, exact=True).click()

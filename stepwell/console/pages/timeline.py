@@ -83,7 +83,7 @@ def _call(tool: str, arguments: Json) -> str:
 
 def _decided(e: ev.Decided, t: Words) -> Iterator[Line]:
     if e.text or not e.calls:
-        yield Line(t("event.decided"), e.text or e.summary, "model")
+        yield Line(t("event.decided"), e.text, "model")
     for call in e.calls:
         yield Line(
             t("event.call", id=call.id), call.problem, "model", _call(call.tool, call.arguments)
