@@ -140,6 +140,20 @@ async def test_terminating_the_parent_cancels_the_child(serve):
         assert (await client.run(review.run_id).result()).status == "cancelled"
 
 
+async def test_continuing_a_terminated_parent_inherits_its_childs_unsettled_write(serve):
+    async def gateway(ctx, commit):
+        commit()
+        raise TimeoutError
+
+    shop = Shop(risk="write", gateway=gateway)
+    async with serve(front(shop.agent(name="billing")), model=[HAND_OVER, REFUND] * 2) as client:
+        first = await start(client)
+        await review_of(first)
+        await handle_of(client, first).terminate()
+        review = await review_of(await start(client, after=first.id))
+    assert (review.kind, review.key, shop.refunds) == ("outcome", shop.keys[0], [("A1", 5)])
+
+
 async def test_a_write_in_flight_in_a_terminated_child_is_unsettled_and_not_issued_again(serve):
     began, release = asyncio.Event(), asyncio.Event()
 

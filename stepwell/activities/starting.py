@@ -1,6 +1,6 @@
 """A run's first activities: load its agent, and fetch what it inherits."""
 
-from stepwell.activities import screening
+from stepwell.activities import collecting, screening
 from stepwell.activities.runtime import Runtime, failure
 from stepwell.client import traces
 from stepwell.client.errors import RunNotFound
@@ -39,4 +39,5 @@ async def inherit(runtime: Runtime, job: jobs.InheritJob) -> jobs.Earlier:
     if run.result is None and record.interruption is None:
         message = f"after: run {job.after!r} has not ended. Send it a message, or wait for it."
         raise failure(message, "request", retry=False)
+    await collecting.catch_up(runtime, run)
     return jobs.Earlier(inherited=inheritance.inherited(run))
