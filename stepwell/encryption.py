@@ -9,7 +9,11 @@ from collections.abc import Sequence
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
-from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.converter import (
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+)
 
 SETTING = "STEPWELL_ENCRYPTION_KEYS"
 ENCODING = b"binary/encrypted"
@@ -95,15 +99,22 @@ class Codec(PayloadCodec):
             return payload
 
 
-def protected(temporal: Client) -> Client:
-    """A client on the same connection that encrypts, if keys are set and it has no codec yet."""
+def encrypting(converter: DataConverter = DataConverter.default) -> DataConverter:
+    """One that encrypts, if keys are set and this one has no codec yet."""
     keys = configured_keys()
-    if keys is None or temporal.data_converter.payload_codec is not None:
-        return temporal
-    config = temporal.config()
-    config["data_converter"] = dataclasses.replace(
-        config["data_converter"],
+    if keys is None or converter.payload_codec is not None:
+        return converter
+    return dataclasses.replace(
+        converter,
         payload_codec=Codec(keys),
         failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
     )
+
+
+def protected(temporal: Client) -> Client:
+    """A client on the same connection that encrypts, if keys are set and it has no codec yet."""
+    if configured_keys() is None or temporal.data_converter.payload_codec is not None:
+        return temporal
+    config = temporal.config()
+    config["data_converter"] = encrypting(config["data_converter"])
     return Client(**config)

@@ -56,7 +56,7 @@ async def export(
     async with connected() as client:
         case = cases.case_of(await client.run(run_id).trace(), name or (to.stem if to else None))
     if to is None:
-        typer.echo(cases.dumped(case), nl=False)
+        output.print_json(case.model_dump(mode="json", exclude_none=True))
         return
     to.parent.mkdir(parents=True, exist_ok=True)
     to.write_text(cases.dumped(case), encoding="utf-8")

@@ -10,11 +10,12 @@ from typing import Any
 
 from google.protobuf.json_format import ParseError
 from temporalio.client import WorkflowHistory
-from temporalio.converter import DataConverter
 
-from stepwell.client import traces
+from stepwell.client import StepwellError, traces
+from stepwell.encryption import SETTING, encrypting
 from stepwell.schemas import limits
 from stepwell.schemas.base import clean, clip, dumps, explain
+from stepwell.schemas.payloads import Undecodable
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.trace import Trace
 
@@ -130,16 +131,15 @@ async def read(saved: WorkflowHistory) -> tuple[Trace, traces.Excerpt]:
         raise ValueError(
             f"This is the history of a workflow of type {clip(kind, 80)!r}, not {WORKFLOW}."
         )
-    for item in saved.events:
-        for payload in item.activity_task_scheduled_event_attributes.input.payloads:
-            if payload.metadata.get("encoding") != b"json/plain":
-                raise ValueError(
-                    "A codec has encoded this history's payloads. "
-                    "Download it decoded from a Web UI that has the codec server."
-                )
+    converter = encrypting()
     try:
-        record = await traces.excerpt(saved.events, DataConverter.default)
+        record = await traces.excerpt(saved.events, converter)
         trace = traces.trace_of(saved.workflow_id, record)
+    except (StepwellError, Undecodable):
+        raise ValueError(
+            f"A codec has encoded this history's payloads. Set {SETTING} to its keys, "
+            "or download it decoded from a Web UI that has the codec server."
+        ) from None
     except Exception as error:  # The fold trusts its events, and a file can hold any.
         why = explain(error) if isinstance(error, ValueError) else type(error).__name__
         raise ValueError(f"This history is damaged, or from a newer Stepwell ({why}).") from None

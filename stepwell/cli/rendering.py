@@ -263,7 +263,8 @@ def _checked(e: ev.AnswerChecked) -> Line:
 
 def _inherited(e: ev.Inherited) -> Line:
     what = f"{len(e.entries)} context entries and {len(e.state.facts)} facts"
-    return "inherited", QUIET, f"{what}, from {', '.join(e.runs[-3:])}"
+    origin = ", ".join(e.runs[-3:]) if e.steps is None else f"before step {e.steps + 1}"
+    return "inherited", QUIET, f"{what}, from {origin}"
 
 
 def _stopping(e: ev.Stopping) -> Line:

@@ -151,6 +151,8 @@ def state(known: State, *, whole: bool = False) -> None:
 
 def status(run_id: str, found: Status, result: Result | None) -> None:
     heading(run_id, found.status)
+    if found.simulated and not result:
+        field("SIMULATED", "No write is made in this run.", output.out, "yellow")
     state(found.state)
     _standing(result, found.usage, found.pending_reviews, hints=True)
 

@@ -66,6 +66,7 @@ async def run(
     steps: Annotated[int | None, typer.Option(help="Lower the budget of steps.")] = None,
     tokens: Annotated[int | None, typer.Option(help="Lower the budget of tokens.")] = None,
     seconds: Annotated[float | None, typer.Option(help="Lower the budget of time.")] = None,
+    cost: Annotated[float | None, typer.Option(help="Lower the budget of US dollars.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Stay while reviews are open.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Print the id and leave.")] = False,
     task_queue: TaskQueue = None,
@@ -77,7 +78,7 @@ async def run(
     waits for a person, and 6 if it ended any other way.
     """
     person, words = user_of(user, roles, attributes), _words(text)
-    budget = Budget(steps=steps, tokens=tokens, seconds=seconds)
+    budget = Budget(steps=steps, tokens=tokens, seconds=seconds, cost=cost)
     async with connected(task_queue) as client:
         if not detach:
             await following.require_worker(client)

@@ -186,7 +186,8 @@ def _review_row(entry: ReviewSummary) -> list[object]:
 def _run_row(run: RunSummary) -> list[object]:
     usage = [run.steps, run.input_tokens + run.output_tokens]
     why = clip(run.error or run.stop_reason or "", 80)
-    return [run.run_id, run.agent, run.user_id, run.status, _local(run.started_at), *usage, why]
+    status = f"{run.status} (SIMULATED)" if run.simulated else run.status
+    return [run.run_id, run.agent, run.user_id, status, _local(run.started_at), *usage, why]
 
 
 def _local(at: datetime | None) -> str:

@@ -38,7 +38,7 @@ async def _step(source: str, number: int) -> Step:
     if exported.names_a_file(source):
         return traces.step_of((await exported.read(exported.load(Path(source))))[1], number)
     async with connected() as client:
-        return traces.step_of(await client.run(source)._record(), number)
+        return await client.run(source).step(number)
 
 
 async def trace(

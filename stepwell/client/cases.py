@@ -2,16 +2,21 @@
 
 import codecs
 import importlib.util
+import re
 from pathlib import Path
 
 from stepwell.loop.controls import CONTROLS
 from stepwell.loop.recordings import recording_of
 from stepwell.masking import DEFAULT_KINDS, Kind, Masker
+from stepwell.masking.findings import Finding
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, explain, loads
 from stepwell.schemas.cases import AskedCall, Case, Expectation, ExpectedVerdict, RecordedReply
 from stepwell.schemas.trace import Trace
+
+OUTAGES = ("model_unavailable", "store_unavailable")
+"""A run that stops for one of these says nothing about its agent."""
 
 
 def calls_of(trace: Trace) -> list[AskedCall]:
@@ -54,6 +59,7 @@ def case_of(trace: Trace, name: str | None = None) -> Case:
         input=words,
         expect=Expectation(
             status=trace.result.status,
+            stop_reason=reason if (reason := trace.result.stop.reason) in OUTAGES else None,
             calls=calls_of(trace),
             verdicts=[each for n, each in enumerate(verdicts) if each not in verdicts[:n]],
             reviews=reviews_of(trace),
@@ -84,11 +90,37 @@ def _intake(trace: Trace) -> Json | None:
     return goal | {"claims": change.claims or [], "missing": change.missing or [], "risks": risks}
 
 
+class _Thorough(Masker):
+    """Some values are known only by their label. Once seen with it, they are masked without."""
+
+    def __init__(self, kinds: list[Kind]) -> None:
+        super().__init__(kinds)
+        self._known: dict[str, Finding] = {}
+
+    def _find(self, text: str, label: str) -> list[Finding]:
+        findings = super()._find(text, label)
+        for finding in findings:
+            value = text[finding.start : finding.end]
+            if len(value) >= 7 and re.search(r"\d", value):  # Not a word that means other things.
+                self._known[value] = finding
+        for value in [value for value in self._known if value in text]:
+            alone = rf"(?<![0-9]){re.escape(value)}(?![0-9])"
+            findings += [
+                self._known[value]._replace(start=match.start(), end=match.end())
+                for match in re.finditer(alone, text)
+            ]
+        return sorted(findings)
+
+
 def _masked(case: Case) -> Case:
     """A case gets committed, so emails and phones go too. The gate needs the user's id as it is."""
     kinds: list[Kind] = [*DEFAULT_KINDS, "email"]
     kinds += ["phone"] if importlib.util.find_spec("phonenumbers") else []
-    masked = Case.model_validate(Masker(kinds).data(case.model_dump(mode="json"))[0])
+    masker, body, recording = _Thorough(kinds), case.model_dump(mode="json"), case.recording
+    facts = [fact for call in recording.calls if call.change for fact in call.change.facts or ()]
+    facts += recording.inherited.state.facts if recording.inherited else []
+    masker.data([body, *(f"{fact.key}: {fact.value}" for fact in facts)])  # Only to learn.
+    masked = Case.model_validate(masker.data(body)[0])
     masked.user.id = case.user.id
     for call in masked.recording.calls:
         call.observation.blob = None  # The store that has the whole text does not go along.

@@ -21,7 +21,7 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from stepwell.client import history, tokens, traces
-from stepwell.client.errors import RunFailed, RunNotFound
+from stepwell.client.errors import RunFailed, RunNotFound, StepwellError
 from stepwell.client.following import Follower
 from stepwell.loop import decisions, fold
 from stepwell.loop.decisions import NO_SUCH_REVIEW
@@ -29,12 +29,12 @@ from stepwell.masking import Kind, Masker
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, Wire, clean
 from stepwell.schemas.events import ChildWaiting, Event, for_readers
-from stepwell.schemas.payloads import checked, pack, unpack
+from stepwell.schemas.payloads import Undecodable, checked, pack, unpack
 from stepwell.schemas.request import Message, User
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, Receipt
 from stepwell.schemas.tokens import Token
-from stepwell.schemas.trace import Trace
+from stepwell.schemas.trace import Step, Trace
 
 if TYPE_CHECKING:
     from stepwell.store import Store
@@ -106,6 +106,10 @@ class Run:
         trace = traces.trace_of(self.id, await self._record())
         trace.late_commits = await traces.late_commits(trace, self._store)
         return trace
+
+    async def step(self, number: int) -> Step:
+        """The state there, and what the model was sent. Raises ValueError if there is none."""
+        return traces.step_of(await self._record(), number)
 
     async def events(self, offset: int = 0) -> AsyncIterator[Event]:
         """The run's events from `seq` `offset` on, as they happen, until it ends.
@@ -284,7 +288,10 @@ class Run:
             WorkflowExecutionStatus.CONTINUED_AS_NEW,
         ):
             return "closed"
-        return str(await found.memo_value("status", "running"))
+        try:
+            return str(await found.memo_value("status", "running"))
+        except KeyError:  # How the SDK says that it does not know an encoding.
+            raise StepwellError(str(Undecodable())) from None
 
     async def _record(self) -> history.History:
         return await traces.find(self._temporal, self._store, self.id)

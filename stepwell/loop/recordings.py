@@ -16,10 +16,14 @@ def recording_of(events: Sequence[ev.Event]) -> Recording:
     verified: dict[str, ev.Verified] = {}
     reviewed: set[str | None] = set()
     actions: list[Action] = []
+    own: set[str] = set()
     for event, following in zip(events, [*events[1:], None], strict=True):
         match event:
+            case ev.Started():
+                own.add(event.run_id)
             case ev.Inherited():
                 recording.inherited = event
+                own.update(event.runs)
             case ev.Decided():
                 asked = {call.id: call.arguments for call in event.calls}
             case ev.Verified():
@@ -38,7 +42,8 @@ def recording_of(events: Sequence[ev.Event]) -> Recording:
                         observation=seen,
                         change=_stated(following),
                         verified=verified.get(seen.id),
-                        actions=actions,
+                        # Its own or its sub-agent's, not an earlier call's that came to light.
+                        actions=[a for a in actions if a.call == seen.id or a.run_id not in own],
                         reviewed=seen.id in reviewed,
                     )
                     recording.calls.append(call)

@@ -18,7 +18,8 @@ def forked(events: Sequence[ev.Event], step: int) -> ev.Inherited:
     if run is None:
         known = f"its steps go from {min(starts)} to {max(starts)}" if starts else "it has none"
         raise ValueError(f"The run has no step {step} of its own; {known}.")
-    update = {"state": run.state, "steps": step - 1, "unsettled": []}
+    # The source is not among `runs`: its later observations have the ids of the fork's own.
+    update = {"state": run.state, "steps": step - 1, "unsettled": [], "runs": run.earlier_runs}
     return inheritance.inherited(run).model_copy(update=update)
 
 

@@ -10,10 +10,10 @@ from stepwell.schemas.notices import Notice
 from stepwell.schemas.request import Message, Request
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, Receipt
-from stepwell.schemas.trace import Trace
+from stepwell.schemas.trace import Step, Trace
 
 READ: list[type[Wire]] = [Request, Message, Decision, Case]
-WRITTEN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace]
+WRITTEN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace, Step]
 
 
 def schemas() -> dict[str, Json]:

@@ -24,6 +24,8 @@ class RunSummary(Wire):
     """Absent, like `user_id`, if the request was malformed or the run's start is not stored yet."""
     user_id: str | None = None
     status: RunStatus | Interruption
+    simulated: bool = False
+    """A fork or an eval. It wrote nothing."""
     stop_reason: str | None = None
     error: str | None = None
     """Why the workflow failed or was terminated."""

@@ -97,6 +97,8 @@ class Status(Wire):
     """The answer to the `status` query."""
 
     status: RunStatus
+    simulated: bool = False
+    """The run is a fork or an eval."""
     pending_reviews: list[PendingReview] = Field(default_factory=list)
     state: State = Field(default_factory=State)
     usage: Usage = Field(default_factory=Usage)

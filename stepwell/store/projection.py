@@ -32,6 +32,7 @@ class RunRow:
     agent: str | None = None
     user_id: str | None = None
     status: str = "running"
+    simulated: bool = False
     stop_reason: str | None = None
     error: str | None = None
     after: str | None = None
@@ -121,6 +122,7 @@ def _started(into: Projection, event: ev.Started) -> None:
     run.origin, run.started_at = clean(event.origin), event.at
     run.agent, run.user_id = label(event.spec.name), label(event.user.id)
     run.after = event.after and clean(event.after)
+    run.simulated = event.simulation is not None
 
 
 def _inherited(into: Projection, event: ev.Inherited) -> None:
@@ -166,6 +168,8 @@ def _acted(into: Projection, event: ev.Acted) -> None:
 
 
 def _opened(into: Projection, event: ev.ReviewOpened) -> None:
+    if into.run.simulated:  # Nobody is asked, and so nobody approves.
+        return
     into.reviews[event.review.id] = ReviewRow(event.review.model_copy())
     into.changed_reviews.add(event.review.id)
     into.run.open_reviews += 1
@@ -201,7 +205,7 @@ def _ended(into: Projection, event: ev.Ended) -> None:
     run.status, run.stop_reason, run.ended_at = result.status, result.stop.reason, event.at
     run.steps, run.model_calls, run.tool_calls = usage.steps, usage.model_calls, usage.tool_calls
     run.input_tokens, run.output_tokens = usage.input_tokens, usage.output_tokens
-    run.cost = usage.cost
+    run.cost, run.simulated = usage.cost, result.simulated
     run.actions = 0 if result.simulated else len(result.actions) + result.actions_omitted
 
 

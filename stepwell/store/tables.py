@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     text,
 )
 
@@ -125,6 +127,7 @@ runs = Table(
     Column("agent", Text),
     Column("user_id", Text),
     _required("status"),
+    Column("simulated", Boolean, nullable=False, server_default=false()),
     Column("stop_reason", Text),
     Column("error", Text),
     Column("after", Text),

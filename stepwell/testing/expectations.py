@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from stepwell.client.cases import calls_of, reviews_of, verdicts_of
+from stepwell.client.cases import OUTAGES, calls_of, reviews_of, verdicts_of
+from stepwell.loop.controls import CONTROLS
+from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip, dumps
 from stepwell.schemas.cases import AskedCall, Expectation, ExpectedAnswer
 from stepwell.schemas.result import Result
@@ -18,11 +20,12 @@ def unmet(expect: Expectation, trace: Trace, result: Result) -> Iterator[str]:
         yield f"status: expected {expect.status}, got {stop}"
     if expect.stop_reason not in (None, result.stop.reason):
         yield f"stop_reason: expected {expect.stop_reason}, got {stop}"
+    elif expect.stop_reason is None and result.stop.reason in OUTAGES:
+        yield f"the run was cut short: {stop}"
     calls = calls_of(trace)
     if expect.calls is not None and not _has(_plain(calls), _plain(expect.calls)):
         yield f"calls: expected {_shown(expect.calls)}, got {_shown(calls)}"
-    for name in sorted({call.tool for call in calls} & set(expect.never_calls)):
-        yield f"never_calls: {name} was called"
+    yield from _forbidden(expect.never_calls, trace)
     verdicts = verdicts_of(trace)
     for wanted in expect.verdicts:
         if wanted not in verdicts:
@@ -33,15 +36,29 @@ def unmet(expect: Expectation, trace: Trace, result: Result) -> Iterator[str]:
     yield from _unmet_by_answer(expect.answer, result)
 
 
+def _forbidden(names: list[str], trace: Trace) -> Iterator[str]:
+    """A name that the model cannot ask for, such as a misspelt one, would never fail."""
+    events = trace.events
+    asked = {call.tool for e in events if isinstance(e, ev.Decided) for call in e.calls}
+    known = {tool.name for e in events if isinstance(e, ev.Started) for tool in e.spec.tools}
+    for name in dict.fromkeys(names):
+        if name in asked:
+            yield f"never_calls: {name} was called"
+        elif name not in known and name not in CONTROLS:
+            yield f"never_calls: agent {trace.agent} has no tool named {name}"
+
+
 def _unmet_by_answer(expect: ExpectedAnswer, result: Result) -> Iterator[str]:
     answer = result.answer or ""
     shown = dumps(clip(answer, 200))
     for text in expect.contains:
         if text.casefold() not in answer.casefold():
             yield f"answer: {dumps(text)} is not in {shown}"
+    output = None if result.output is None else dumps(result.output)
+    told = list(filter(None, [answer, output, result.stop.blocker, result.stop.next]))
     for text in expect.lacks:
-        if text.casefold() in answer.casefold():
-            yield f"answer: {dumps(text)} is in {shown}"
+        if found := next((each for each in told if text.casefold() in each.casefold()), None):
+            yield f"answer: {dumps(text)} is in {dumps(clip(found, 200))}"
     if expect.matches and not re.search(expect.matches, answer):
         yield f"answer: {expect.matches} does not match {shown}"
     if expect.output is not None and not _has(result.output, expect.output):

@@ -19,10 +19,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from stepwell.analysis.retelling import retold, reworded
 from stepwell.client import Client, traces
-from stepwell.client.errors import RunNotFound
+from stepwell.client.errors import RunNotFound, StepwellError
+from stepwell.encryption import encrypting
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Wire, clip, explain
 from stepwell.schemas.notices import NOTICE_WORKFLOW
+from stepwell.schemas.payloads import Undecodable
 from stepwell.schemas.request import WORKFLOW
 from stepwell.workflows import WORKFLOWS, sandbox
 from stepwell.workflows.agent_run import AgentRun
@@ -38,8 +40,8 @@ class Replayed(Wire):
 
 
 async def replay(saved: WorkflowHistory, converter: DataConverter | None = None) -> Replayed:
-    """`converter` is the client's, if that has a codec."""
-    converter, name = converter or DataConverter.default, saved.workflow_id
+    """`converter` is the client's, if that has a codec of its own."""
+    converter, name = converter or encrypting(), saved.workflow_id
     kind = saved.events[0].workflow_execution_started_event_attributes.workflow_type.name
     if kind not in (WORKFLOW, NOTICE_WORKFLOW):
         return Replayed(name=name, verdict="unreadable", detail=f"{kind} is not Stepwell's.")
@@ -49,6 +51,8 @@ async def replay(saved: WorkflowHistory, converter: DataConverter | None = None)
     try:
         if kind == WORKFLOW:
             record = await traces.excerpt(saved.events, converter)
+    except (StepwellError, Undecodable) as error:
+        return Replayed(name=name, verdict="unreadable", detail=str(error))
     except Exception as error:  # A codec may raise anything.
         why = explain(error) if isinstance(error, ValueError) else type(error).__name__
         detail = f"Its payloads need a codec, or do not fit this version ({why})."

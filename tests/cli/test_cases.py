@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from stepwell.client.cases import case_of
+from stepwell.schemas.cases import Case
 from stepwell.testing import ScriptedModel, call
-from tests.helpers import Shop, finish
+from tests.helpers import Shop, eventually, finish
 
 REFUND = call("refund", order_id="A1", amount=30)
 AGENTS = """
@@ -32,12 +34,22 @@ async def case(served, cli, tmp_path, monkeypatch):
     return tmp_path / "cases" / "paid.json"
 
 
-async def test_fork_says_that_its_writes_are_simulated(served, cli):
+async def test_fork_says_that_its_writes_are_simulated(served, cli, monkeypatch):
     shop = Shop(risk="write")
     async with served(shop.agent(), model=[REFUND, "Done."] * 2) as client:
         _, trace = await finish(client)
         forked = await cli("fork", trace.run_id, "--from-step", "1", "--json")
         beyond = await cli("fork", trace.run_id, "--from-step", "9")
+        fork_id = json.loads(forked.stdout)["run_id"]
+        assert json.loads((await cli("status", fork_id, "--json")).stdout)["simulated"]
+        monkeypatch.setenv("STEPWELL_DATABASE_URL", client.database_url)
+
+        async def listed():
+            runs = (await client.runs(status="completed")).items
+            return len(runs) == 2 and {run.run_id: run.simulated for run in runs}
+
+        assert await eventually(listed) == {trace.run_id: False, fork_id: True}
+        assert (await cli("runs")).stdout.count("SIMULATED") == 1
     assert (forked.exit_code, json.loads(forked.stdout)["simulated"]) == (0, True)
     assert "simulated" in forked.stderr
     assert (beyond.exit_code, "no step 9" in beyond.output) == (1, True)
@@ -66,3 +78,11 @@ async def test_eval_refuses_what_it_cannot_run_before_it_starts(case, cli):
     ]:
         refused = await cli("eval", *arguments)
         assert (refused.exit_code, message in " ".join(refused.output.split())) == (1, True)
+
+
+async def test_a_case_reaches_the_terminal_without_control_characters(served, cli):
+    async with served(Shop().agent(), model=["Done."]) as client:
+        _, trace = await finish(client, "Go \x9b2J")
+        printed = (await cli("export", trace.run_id)).stdout
+    assert "\x9b" not in printed
+    assert Case.model_validate_json(printed) == case_of(trace)

@@ -7,9 +7,12 @@ import pytest
 from stepwell import Allow, Context, Model, tool
 from stepwell.client import cases
 from stepwell.examples import SCENARIOS
-from stepwell.testing import ScriptedModel, call, check_case, commit_then_time_out
+from stepwell.loop.recordings import recording_of
+from stepwell.schemas.cases import Expectation
+from stepwell.testing import ScriptedModel, call, check_case, commit_then_time_out, fail
+from stepwell.testing.expectations import unmet
 from stepwell.testing.serving import pointed_at
-from tests.helpers import SUPPORT, Shop, agent, finish, review_of, seen, start
+from tests.helpers import SUPPORT, Shop, agent, events, finish, review_of, seen, start
 
 SCRIPT = [
     call("get_order", order_id="A1"),
@@ -57,7 +60,7 @@ async def test_each_kind_of_expectation_can_fail(kept, temporal_server):
         answer={"contains": ["refunded"], "lacks": ["sorry"], "matches": r"\d+"},
     )
     await check_case(Shop().agent(), met, server=temporal_server)
-    unmet = expecting(
+    missed = expecting(
         kept,
         status="blocked",
         stop_reason="no_data",
@@ -68,7 +71,7 @@ async def test_each_kind_of_expectation_can_fail(kept, temporal_server):
         answer={"contains": ["sorry"], "lacks": ["30"], "matches": "^No", "output": {"a": 1}},
     )
     with pytest.raises(AssertionError) as raised:
-        await check_case(Shop().agent(), unmet, server=temporal_server)
+        await check_case(Shop().agent(), missed, server=temporal_server)
     assert [line[2:].split(":")[0] for line in str(raised.value).splitlines()[1:]] == [
         *("status", "stop_reason", "calls", "never_calls", "verdicts", "reviews"),
         *("answer", "answer", "answer", "output"),
@@ -164,3 +167,40 @@ async def test_an_injected_lost_reply_shows_how_a_write_copes(serve, idempotent)
     assert shop.keys == [action.key] * (2 if idempotent else 1)
     with pytest.raises(ValueError, match=r"no write named get_order\. Its writes: refund"):
         commit_then_time_out(shop.agent(), "get_order")
+
+
+async def test_a_value_that_is_masked_by_its_label_is_masked_where_it_has_none(serve):
+    @tool(risk="read")
+    def customer(ctx: Context) -> dict:
+        ctx.fact("mobile", "2125550199")
+        return {"phone": "4155552671", "order": "4155552671000"}
+
+    async with serve(agent(customer), model=[call("customer"), "It is 4155552671."]) as client:
+        _, trace = await finish(client)
+    case = cases.case_of(trace)
+    (recorded,) = case.recording.calls
+    assert recorded.observation.data == {"phone": "[phone]", "order": "4155552671000"}
+    assert (case.replies[-1].text, recorded.change.facts[0].value) == ("It is [phone].", "[phone]")
+
+
+async def test_no_expectation_is_met_merely_because_nothing_happened(serve):
+    script = [call("give_up", reason="The code is Swordfish."), fail(400, "No such model.")]
+    async with serve(Shop().agent(), model=script) as client:
+        (gave_up, trace), (down, cut_short) = await finish(client), await finish(client)
+    expect = Expectation(never_calls=["refund", "refnud", "give_up"], answer={"lacks": ["sword"]})
+    assert list(unmet(expect, trace, gave_up)) == [
+        "never_calls: agent a has no tool named refnud",
+        "never_calls: give_up was called",
+        'answer: "sword" is in "The model says that it cannot go on: The code is Swordfish."',
+    ]
+    (problem,) = unmet(Expectation(status="blocked", never_calls=["refund"]), cut_short, down)
+    assert problem.startswith("the run was cut short: blocked (model_unavailable)")
+    assert list(unmet(cases.case_of(cut_short).expect, cut_short, down)) == []
+
+
+async def test_a_write_that_comes_to_light_late_is_no_part_of_the_next_call(serve):
+    async with serve(Shop(risk="write").agent(), model=[SCRIPT[1], SCRIPT[0], "Done."]) as client:
+        _, trace = await finish(client)
+    (acted,), last = events(trace, "acted"), trace.events.index(events(trace, "observed")[-1])
+    recording = recording_of([*trace.events[:last], acted, *trace.events[last:]])
+    assert [len(each.actions) for each in recording.calls] == [1, 0]

@@ -4,6 +4,7 @@ import pytest
 
 from stepwell import Context, Denied, Review, Rewrite, User, guardrail, tool
 from stepwell.client import RunFailed, connect
+from stepwell.store.projection import Projection, RunRow
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.serving import pointed_at
 from stepwell.worker import Worker
@@ -125,7 +126,7 @@ async def test_what_a_reviewer_decided_is_part_of_the_recording(
 async def test_questions_get_their_recorded_answers_and_held_answers_go_through(serve):
     @guardrail("answer")
     def look_first(text):
-        return Review(reason="Always.")
+        return Review(reason="Colours.") if "Blue" in text else None
 
     ask = call("ask_user", question="Which?")
     script = [ask, "Blue it is.", ask, ask, "Blue it is."]
@@ -135,6 +136,10 @@ async def test_questions_get_their_recorded_answers_and_held_answers_go_through(
         await run.approve((await review_of(run)).id, reviewer=SUPPORT)
         await run.result()
         result, trace = await forked(client, run)
+    projection = Projection(RunRow("fork", trace.events[0].at, trace.events[0].at))
+    for event in trace.events:
+        projection.apply(event)
+    assert projection.reviews == {}
     assert [o.text for o in seen(trace)] == ["Blue.", "No answer came."]
     assert (result.answer, events(trace, "review_closed")[-1].by) == (
         "Blue it is.",
@@ -170,3 +175,17 @@ async def test_what_cannot_be_forked_or_continued_is_refused(serve):
         }
         with pytest.raises(RunFailed, match="This user has no run"):
             await (await client._start(theirs, f"{original.run_id}-stolen")).result()
+
+
+async def test_a_fork_cannot_look_up_what_the_original_saw_later(serve):
+    @tool(risk="read")
+    def page(number: int) -> str:
+        return f"Text {number} " + "and so on " * 5000
+
+    first, search = call("page", number=1), call("search_observations", text="Text ")
+    script = [first, call("page", number=2), "Done.", search, "Done."]
+    async with serve(agent(page), model=script) as client:
+        _, original = await finish(client)
+        _, trace = await forked(client, client.run(original.run_id), from_step=2)
+    (found,) = seen(trace)
+    assert ("Text 1" in found.text, "Text 2" in found.text) == (True, False)

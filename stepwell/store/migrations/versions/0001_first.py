@@ -91,6 +91,7 @@ def _runs() -> None:
         sa.Column("agent", sa.Text),
         sa.Column("user_id", sa.Text),
         sa.Column("status", sa.Text, nullable=False),
+        sa.Column("simulated", sa.Boolean, nullable=False, server_default=sa.false()),
         sa.Column("stop_reason", sa.Text),
         sa.Column("error", sa.Text),
         sa.Column("after", sa.Text),
