@@ -96,7 +96,9 @@ async def beside(client: Client, web_ui: str, notes: list[str]) -> AsyncIterator
             settings = await stack.enter_async_context(serving(client, wanted))
         except StepwellError:
             settings = await stack.enter_async_context(serving(client, replace(wanted, port=0)))
-        person = User(id="developer", roles=[*DEV_ROLES, settings.auditor_role])
+        person = User(
+            id="developer", roles=[*DEV_ROLES, settings.reviewer_role, settings.auditor_role]
+        )
         notes.append(f"Console   {sessions.sign_in_link(settings, person)}")
         again = "stepwell console link --user ID --role ROLE"
         again += "" if settings.port == wanted.port != 0 else f" --port {settings.port}"

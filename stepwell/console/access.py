@@ -12,8 +12,10 @@ from stepwell.console import sessions
 from stepwell.console.problems import Problem, forbidden, signed_out
 from stepwell.console.settings import Settings
 from stepwell.console.tokens import Verifier
+from stepwell.loop import reviews
 from stepwell.schemas.base import explain, loads
 from stepwell.schemas.request import User
+from stepwell.schemas.reviews import PendingReview, Rule
 
 ACT_FOR = "Stepwell-Act-For"
 CSRF_HEADER = "X-CSRF-Token"
@@ -23,6 +25,7 @@ CSRF_FIELD = "csrf"
 @dataclass(frozen=True)
 class Person:
     user: User
+    reviewer_role: str
     is_auditor: bool = False
     is_service: bool = False
     """The token is a service's. `user` is whom it acts for, if it named someone."""
@@ -39,6 +42,17 @@ class Person:
     @property
     def roles(self) -> list[str]:
         return self.user.roles
+
+    def barred(self, review: PendingReview, user_id: str) -> str | None:
+        """Why this person may not decide a review of that user's run, if they may not."""
+        rules = [rule if self.id == user_id else self._staffed(rule) for rule in review.rules]
+        return reviews.barred(review.model_copy(update={"rules": rules}), self.user, user_id)
+
+    def _staffed(self, rule: Rule) -> Rule:
+        """Customers sign in too, so a rule that names nobody is not open to all who can."""
+        if rule.roles or rule.reviewers:
+            return rule
+        return rule.model_copy(update={"roles": [self.reviewer_role]})
 
 
 async def current_person(request: Request) -> Person:
@@ -82,7 +96,9 @@ class Access:
             if not is_service:
                 raise forbidden(f"Acting for another user takes the role {settings.service_role}.")
             user, is_auditor = _acted_for(request.headers[ACT_FOR]), False
-        return Person(user, is_auditor, is_service, by_bearer, bool(session), csrf)
+        return Person(
+            user, settings.reviewer_role, is_auditor, is_service, by_bearer, bool(session), csrf
+        )
 
     def check_intent(self, request: Request, person: Person, body: bytes) -> None:
         """A proxy may add a bearer token to whatever a browser sends, so the origin always counts."""

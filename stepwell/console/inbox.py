@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pydantic import AwareDatetime
 
 from stepwell.client import Client
-from stepwell.loop.reviews import barred
+from stepwell.console.access import Person
 from stepwell.schemas.base import Wire
 from stepwell.schemas.listing import Page, ReviewSummary
 from stepwell.schemas.request import User
@@ -27,16 +27,16 @@ class Place(Wire):
 
 
 async def page(
-    client: Client, user: User, agent: str | None, limit: int, cursor: str | None
+    client: Client, person: Person, agent: str | None, limit: int, cursor: str | None
 ) -> Page[ReviewSummary]:
     place = _place(cursor) if cursor else Place()
     window, items = place.window, list[ReviewSummary]()
     while True:
-        found, following = await _window(client, user, agent, window)
+        found, following = await _window(client, person.user, agent, window)
         for item in found:
             if place.after and _urgency(item) <= place.after:
                 continue
-            if item.user_id is None or barred(item.review, user, item.user_id):
+            if item.user_id is None or person.barred(item.review, item.user_id):
                 continue
             if len(items) == limit:
                 resume = Place(window=window, after=_urgency(items[-1])).to_bytes()

@@ -9,7 +9,6 @@ from typing import Any
 
 from stepwell.console.access import Person
 from stepwell.loop.controls import CONTROLS
-from stepwell.loop.reviews import barred
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Observation
@@ -37,7 +36,7 @@ class Screen:
         return status.model_copy(update={"pending_reviews": reviews})
 
     def review(self, review: PendingReview) -> PendingReview:
-        if self.person.is_auditor or not barred(review, self.person.user, self.user_id):
+        if self.person.is_auditor or not self.person.barred(review, self.user_id):
             return review
         return review.model_copy(update={"content": None})
 

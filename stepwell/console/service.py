@@ -23,7 +23,7 @@ from stepwell.console import inbox, screening
 from stepwell.console.access import Person
 from stepwell.console.problems import Problem, forbidden, not_found
 from stepwell.loop import ids
-from stepwell.loop.reviews import barred, with_approval
+from stepwell.loop.reviews import with_approval
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
@@ -178,7 +178,7 @@ class Service:
     ) -> Page[ReviewSummary]:
         """The open reviews that this person may decide, most urgent first."""
         if not everyone:
-            return await inbox.page(self.client, person.user, agent, _limit(limit), cursor)
+            return await inbox.page(self.client, person, agent, _limit(limit), cursor)
         if not person.is_auditor:
             raise forbidden("Only an auditor may list everyone's reviews.")
         return await self.client.reviews(agent=agent, limit=_limit(limit), cursor=cursor)
@@ -193,7 +193,7 @@ class Service:
         if review and review.run_id != run_id:
             return await self.review(person, review.run_id, review_id)
         sees_run = _may_see(person, trace)
-        objection = barred(review, person.user, trace.user_id or "") if review else None
+        objection = person.barred(review, trace.user_id or "") if review else None
         if review is None or (objection and not sees_run):
             raise not_found("review")
         screen = self._screen(person, trace)
@@ -268,10 +268,18 @@ async def _service(request: Request) -> Service:
 CurrentService = Annotated[Service, Depends(_service)]
 
 
+def may_open(person: Person, trace: Trace, run_id: str) -> bool:
+    """Whether this trace shows that someone who sees it may also see a run that it names."""
+    if person.is_auditor or trace.user_id == person.id or run_id == trace.run_id:
+        return True
+    waiting = (each for each in trace.pending_reviews if each.run_id == run_id)
+    return any(not person.barred(each, trace.user_id or "") for each in waiting)
+
+
 def _may_see(person: Person, trace: Trace) -> bool:
     if person.is_auditor or trace.user_id == person.id:
         return True
-    if any(not barred(each, person.user, trace.user_id or "") for each in trace.pending_reviews):
+    if any(not person.barred(each, trace.user_id or "") for each in trace.pending_reviews):
         return True
     judged = (event for event in trace.events if isinstance(event, ev.DecisionJudged))
     return any(event.applied and event.decision.reviewer.id == person.id for event in judged)

@@ -52,6 +52,8 @@ class Settings:
     roles_claim: str = "roles"
     attribute_claims: tuple[str, ...] = ()
     proxy_header: str | None = None
+    reviewer_role: str = "reviewer"
+    """What it takes to decide a review that names no role and no reviewer."""
     auditor_role: str = "auditor"
     service_role: str = "service"
     home: Path = field(default_factory=_home)

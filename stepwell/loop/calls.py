@@ -5,7 +5,8 @@ from typing import Any
 
 from stepwell.loop import plan, progress, reviews
 from stepwell.schemas import events as ev
-from stepwell.schemas.base import Json, brief, clip, dumps
+from stepwell.schemas import limits
+from stepwell.schemas.base import Json, brief, clip, dumps, size
 from stepwell.schemas.calls import Observation, ObservationStatus
 from stepwell.schemas.jobs import CallResult, Ruling
 from stepwell.schemas.reviews import Closure, Decision, Hold, PendingReview
@@ -15,6 +16,11 @@ from stepwell.schemas.state import Change
 SHARED_TEXT = 4000
 """A result up to this long is repeated for an identical call. A longer one is pointed at."""
 
+CROWDED_TEXT = 2000
+"""How much of a held result is kept once the run's open reviews hold a page of text."""
+
+CROWDED = "Too many results were held for review at once, so only the start of this one was kept."
+EXCERPT = "This is an excerpt of a longer result, and approving releases all of it."
 REPEAT = "You have made this very call before, with the same outcome. Do something else, or answer."
 WRAP_UP = "The goal is met. Call no more tools, and give your answer."
 
@@ -140,19 +146,29 @@ def finished(run: Run, call: OpenCall, result: CallResult) -> Iterator[ev.Event]
         if result.verified.verdict == "done":
             seen = with_note(seen, WRAP_UP)
     if result.hold:
-        yield ev.Withheld(observation=seen, change=result.change, timing=result.timing)
-        yield reviews.opened(
-            run,
-            "action",
-            result.hold,
-            subject="observation",
-            tool=seen.tool,
-            arguments=seen.arguments,
-            content=clip(seen.text, 8000),
-            call=seen.id,
-        )
+        yield from _held(run, seen, result.hold, result)
     else:
         yield from observe(run, call, seen, result.change, result.timing)
+
+
+def _held(run: Run, seen: Observation, hold: Hold, result: CallResult) -> Iterator[ev.Event]:
+    """The reviewer reads the very text that the model would get, and all must fit one status."""
+    texts = [seen.text, *(review.content for review in run.reviews)]
+    if seen.blob:
+        hold = Hold(reason=f"{hold.reason} {EXCERPT}", rules=hold.rules)
+    elif len(seen.text) > CROWDED_TEXT and size(dumps(texts)) > limits.PAGE_BYTES:
+        seen = with_note(seen.model_copy(update={"text": clip(seen.text, CROWDED_TEXT)}), CROWDED)
+    yield ev.Withheld(observation=seen, change=result.change, timing=result.timing)
+    yield reviews.opened(
+        run,
+        "action",
+        hold,
+        subject="observation",
+        tool=seen.tool,
+        arguments=seen.arguments,
+        content=seen.text,
+        call=seen.id,
+    )
 
 
 def read_finished(run: Run, call: OpenCall, result: CallResult) -> Iterator[ev.Event]:

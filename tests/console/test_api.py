@@ -190,6 +190,8 @@ async def test_the_inbox_holds_just_what_each_person_may_decide(serve, monkeypat
         "both": Review(roles=["support"], reviewers=["r2"]),
         "confirm": Review(by="user"),
         "either": Review(roles=["support"], by="anyone"),
+        "plain": Review(),
+        "loose": Review(by="anyone"),
     }
 
     async def act() -> str:
@@ -203,13 +205,14 @@ async def test_the_inbox_holds_just_what_each_person_may_decide(serve, monkeypat
             await client.run(await http.start(SUPPORT)).wait()
 
         async def stored():
-            return len((await http.read(AUDITOR, "reviews", everyone=True))["items"]) == 7
+            return len((await http.read(AUDITOR, "reviews", everyone=True))["items"]) == 9
 
         await eventually(stored)
         for who, expected in {
-            SUPPORT: ["either", "confirm", "question"],
+            SUPPORT: ["loose", "either", "confirm", "question"],
             COLLEAGUE: ["urgent", "either", "both", "usual"],
             FINANCE: ["named"],
+            ("r9", "reviewer"): ["loose", "plain"],
             AUDITOR: [],
         }.items():
             pages = [await http.read(who, "reviews", limit=2)]
@@ -218,6 +221,28 @@ async def test_the_inbox_holds_just_what_each_person_may_decide(serve, monkeypat
             found = [item["review"] for page in pages for item in page["items"]]
             assert [r["tool"] if r["kind"] == "action" else r["kind"] for r in found] == expected
             assert len(pages) == max(1, (len(expected) + 1) // 2)
+
+
+@pytest.mark.parametrize("by", ["others", "anyone"])
+async def test_a_review_that_names_nobody_takes_the_reviewer_role(serve, by):
+    shop = Shop(review=Review(by=by))
+    async with (
+        serve(shop.agent(), model=[REFUND, "Done."]) as client,
+        console(client, reviewer_role="staff") as http,
+    ):
+        run = await http.start()
+        at = {"run": run, "id": (await client.run(run).wait()).pending_reviews[0].id}
+        approve = {"decision": "approve"}
+        for headers in (bearer("u2"), bearer("u2", "reviewer"), acting("u2")):
+            assert refusal(await http.write(headers, "decide", approve, **at))[0] == 404
+            for path in ("review", "trace"):
+                assert refusal(await http.get(f"/api/{path}", params=at, headers=headers))[0] == 404
+        assert refusal(await http.write(AUDITOR, "decide", approve, **at))[0] == 403
+        assert bool((await http.read(OWNER, "review", **at))["barred"]) == (by == "others")
+        page = await http.get("/review", params=at, headers=bearer("r9", "staff"))
+        assert "the role staff" in page.text and shop.refunds == []
+        assert (await http.write(("r9", "staff"), "decide", approve, **at)).json()["applied"]
+        assert (await client.run(run).result()).actions[0].approved_by == ["r9"]
 
 
 async def test_a_sub_agents_review_can_be_decided_through_its_parent(serve):

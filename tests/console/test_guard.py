@@ -4,13 +4,15 @@ import asyncio
 import base64
 import logging
 
+from google.protobuf.json_format import MessageToDict, Parse
 from starlette.requests import Request
-from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.converter import DataConverter, PayloadCodec
 
 from stepwell import User
 from stepwell.console import guard, sessions
 from stepwell.console.access import Access
+from stepwell.encryption import Codec, Keys
 from tests.console.kit import AUDITOR, OWNER, bearer, idle, refusal, token
 
 CANCEL = "/api/cancel?run=none"
@@ -111,6 +113,25 @@ class Backwards(PayloadCodec):
 
     async def decode(self, payloads):
         return [Payload.FromString(each.data[::-1]) for each in payloads]
+
+
+async def test_the_codec_opens_what_an_older_key_sealed_and_passes_the_rest(
+    temporal_server, monkeypatch
+):
+    old, new, foreign = (base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
+    plain = Payload(metadata={"encoding": b"json/plain"}, data=b'"hello"')
+    sealed = [(await Codec(Keys(key)).encode([plain]))[0] for key in (old, foreign)]
+    monkeypatch.setenv("STEPWELL_ENCRYPTION_KEYS", f"{new},{old}")
+    async with idle(temporal_server) as http:
+
+        async def through(way, payloads):
+            body = MessageToDict(Payloads(payloads=payloads))
+            response = await http.post(f"/codec/{way}", json=body, headers=bearer(*AUDITOR))
+            return list(Parse(response.text, Payloads()).payloads)
+
+        assert await through("decode", [*sealed, plain]) == [plain, sealed[1], plain]
+        made = await through("encode", [plain])
+        assert b"hello" not in made[0].data and await Codec(Keys(new)).decode(made) == [plain]
 
 
 async def test_the_codec_serves_auditors_and_only_the_web_uis_origin(temporal_server):

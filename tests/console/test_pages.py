@@ -33,6 +33,7 @@ from tests.helpers import (
 from tests.reviews.kit import staged
 
 AUDITOR = User(id="a1", roles=["auditor"])
+REVIEWER = User(id="r9", roles=["reviewer"])
 REFUND = [call("refund", order_id="A1", amount="80.00"), "Done."]
 
 
@@ -176,7 +177,7 @@ async def test_an_outcome_review_asks_only_whether_it_happened(serve):
         raise ConnectionError("The line dropped.")
 
     shop = Shop(gateway=gateway, risk="write")
-    async with serve(shop.agent(), model=REFUND) as client, visitors(client, SUPPORT) as [web]:
+    async with serve(shop.agent(), model=REFUND) as client, visitors(client, REVIEWER) as [web]:
         run = await start(client)
         page = await opened(web, await review_of(run))
         assert panes(page) == ["outcome"] and shop.keys[0] in words(page)
@@ -260,6 +261,61 @@ async def test_runs_link_to_their_kin_and_a_fork_is_marked_as_simulated(serve):
         await fork.result()
         shown = words(await web.get("/run", params={"id": fork.id}))
         assert "it wrote nothing" in shown and "Write c1 was only simulated" in shown
+
+        async def marked():
+            return words(await web.get("/runs")).count("Simulated") == 1
+
+        await eventually(marked)
+
+
+async def test_a_reviewer_gets_no_link_to_a_run_that_is_not_theirs_to_see(serve):
+    async with (
+        serve(Shop().agent(), model=["Hello.", REFUND[0]]) as client,
+        visitors(client, SUPPORT, CUSTOMER) as [support, customer],
+    ):
+        await (await start(client, run_id="earlier")).result()
+        run = await start(client, after="earlier")
+        await review_of(run)
+        for web in (support, customer):
+            page = await web.get(f"/run?id={run.id}")
+            links = {html.unescape(each) for each in re.findall('href="(/r[^"]*)"', page.text)}
+            assert {(await web.get(each)).status_code for each in links} == {200}
+            assert "Continues earlier" in words(page)
+            assert ("/run?id=earlier" in links) == (web is customer)
+
+
+async def test_a_reviewer_is_shown_all_the_text_that_approving_releases(serve):
+    @guardrail("observation")
+    def hold(text: str):
+        return Review(roles=["support"])
+
+    @tool(risk="read")
+    def fetch(n: int, length: int) -> str:
+        """Fetch."""
+        return f"{'word ' * (length // 5)}end-{n}"
+
+    crowd = [call("fetch", n=n, length=30_000) for n in range(20)]
+    script = [call("fetch", n=0, length=90_000), crowd, "Done."]
+    async with (
+        serve(agent(fetch, guardrails=[hold]), model=script) as client,
+        visitors(client, SUPPORT) as [web],
+    ):
+        run = await start(client)
+        stored = await review_of(run)
+        assert "approving releases all of it" in words(await opened(web, stored))
+        await run.reject(stored.id, reviewer=SUPPORT)
+
+        async def all_held():
+            return len(found := (await run.status()).pending_reviews) == 20 and found
+
+        held = await eventually(all_held)
+        assert f"end-{held[0].arguments['n']}" in words(await opened(web, held[0]))
+        assert len(held[-1].content) == 2000
+        for review in held:
+            await run.approve(review.id, reviewer=SUPPORT)
+        await run.result()
+        released = {each.id: each.text for each in seen(await run.trace())[1:]}
+        assert released == {review.call: review.content for review in held}
 
 
 async def test_a_long_timeline_comes_in_pages_that_leave_nothing_out(serve, monkeypatch):

@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import UTC, date, datetime, time
+from functools import partial
 from typing import Any, get_args
 from urllib.parse import parse_qsl, quote
 
@@ -15,7 +16,7 @@ from stepwell.console.pages.rendering import link, render
 from stepwell.console.pages.reviewing import Sheet
 from stepwell.console.pages.timeline import evidence_of, timeline_of
 from stepwell.console.problems import problem_of
-from stepwell.console.service import CurrentService, ReviewView
+from stepwell.console.service import CurrentService, ReviewView, may_open
 from stepwell.schemas import events as ev
 from stepwell.schemas.result import Interruption, RunStatus
 
@@ -66,6 +67,7 @@ async def run(
         timeline=timeline_of(trace.events, page, language.Words(language.language_of(request))),
         actions=[e.action for e in trace.events if isinstance(e, ev.Acted)],
         evidence=evidence_of(trace.events),
+        may_open=partial(may_open, person, trace),
         web_ui=web_ui and f"{web_ui.rstrip('/')}/{path}",
         live=trace.status in LIVE,
     )
