@@ -33,7 +33,6 @@ from tests.helpers import (
 from tests.reviews.kit import staged
 
 AUDITOR = User(id="a1", roles=["auditor"])
-REVIEWER = User(id="r9", roles=["reviewer"])
 REFUND = [call("refund", order_id="A1", amount="80.00"), "Done."]
 
 
@@ -177,7 +176,7 @@ async def test_an_outcome_review_asks_only_whether_it_happened(serve):
         raise ConnectionError("The line dropped.")
 
     shop = Shop(gateway=gateway, risk="write")
-    async with serve(shop.agent(), model=REFUND) as client, visitors(client, REVIEWER) as [web]:
+    async with serve(shop.agent(), model=REFUND) as client, visitors(client, SUPPORT) as [web]:
         run = await start(client)
         page = await opened(web, await review_of(run))
         assert panes(page) == ["outcome"] and shop.keys[0] in words(page)
