@@ -3,13 +3,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-JOBS ?= 2
+JOBS ?= 3
 
-.PHONY: help install demo test lint format pins
+.PHONY: help install demo test chaos lint format pins
 
 help:
 	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
 	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
+	@echo "make chaos    500 refund runs under faults (ARGS=--help for more)"
 	@echo "make lint     ruff, mypy and import-linter"
 	@echo "make format   let ruff mend what it can"
 	@echo "make install  only build $(VENV)"
@@ -31,6 +32,9 @@ demo: install
 test: install
 	@$(BIN)/python -c 'from stepwell.worker import temporal_cli; temporal_cli.find()'
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

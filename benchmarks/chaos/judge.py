@@ -1,0 +1,50 @@
+"""Holds each run against the gateway's ledger, and the store against the histories."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from benchmarks.chaos.people import People
+from benchmarks.chaos.world import ASKED, EDITED, Order
+from stepwell.schemas.events import DecisionJudged, ReviewClosed, WriteCleared
+from stepwell.schemas.trace import Trace
+from stepwell.store import Store
+
+SWEEPS_SECONDS = 90
+
+
+def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
+    paid = people.gateway.ledger.get(order.id, [])
+    allowed = {"approve": ASKED, "edit": EDITED}.get(order.decision)
+    if len(paid) > 1:
+        yield f"duplicate write: paid {paid}"
+    if any(amount != allowed for amount in paid):
+        yield f"unapproved write: paid {paid} on {order.decision}"
+    if (result := trace.result) is None or result.status != "completed":
+        yield f"stuck run: {trace.status} {result and result.stop.blocker}"
+        return
+    judged = {e.decision.decision_id for e in trace.events if isinstance(e, DecisionJudged)}
+    closed = any(isinstance(event, ReviewClosed) for event in trace.events)
+    tried = paid or not allowed or any(isinstance(event, WriteCleared) for event in trace.events)
+    if not (closed and tried) or set(people.sent[order.id]) - judged:
+        yield "lost decision"
+    if order.id in people.late_applied:
+        yield "late decision applied"
+    if [action.arguments["amount"] for action in result.actions] != paid or result.unsettled:
+        yield f"untrue result: {len(result.actions)} actions, paid {paid}"
+
+
+async def stale_in(store: Store, traces: Sequence[Trace]) -> list[str]:
+    """The runs that the workers' own repairs have not brought level with their histories."""
+    stale = list(traces)
+    for _ in range(SWEEPS_SECONDS):
+        stale = [trace for trace in stale if not await _level(store, trace)]
+        if not stale:
+            break
+        await asyncio.sleep(1)
+    return [trace.run_id for trace in stale]
+
+
+async def _level(store: Store, trace: Trace) -> bool:
+    row = await store.run(trace.run_id)
+    same = row and (row.status, row.open_reviews) == (trace.status, len(trace.pending_reviews))
+    return bool(same) and await store.events(trace.run_id) == trace.events
