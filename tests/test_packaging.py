@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -43,17 +44,8 @@ def source(tmp_path):
 def install_and_run_the_demo(requirement, source, folder):
     uv, python = find_uv_bin(), folder / "venv/bin/python"
     sh(uv, "venv", "--python", sys.executable, "venv", cwd=folder)
-    sh(
-        uv,
-        "pip",
-        "install",
-        "-p",
-        python,
-        "-c",
-        source / "constraints.txt",
-        requirement,
-        cwd=folder,
-    )
+    install = [uv, "pip", "install", "-p", python, "-c", ROOT / "constraints.txt"]
+    sh(*install, requirement, cwd=folder)
     packages = {
         ".".join(path.parent.relative_to(source).parts)
         for path in source.glob("stepwell/*/**/__init__.py")
@@ -62,9 +54,13 @@ def install_and_run_the_demo(requirement, source, folder):
 
     [site] = folder.glob("venv/lib/*/site-packages")
     assert [name for name in (*LINKS, "tests", "pytest") if (site / name).exists()] == []
-    assert set(sh(python, "-c", IMPORT_ALL, cwd=folder).split()) == packages
     printed = sh(folder / "venv/bin/stepwell", "demo", "--yes", cwd=folder)
     assert printed.endswith("Now in the database\n  Refund of 299.00 for order A1001\n")
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    sh(*install, *extras["console"], *extras["mcp"], cwd=folder)
+    assert set(sh(python, "-c", IMPORT_ALL, cwd=folder).split()) == packages
 
 
 def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source, tmp_path):

@@ -65,7 +65,7 @@ async def test_history_grows_linearly_and_the_model_sees_every_result(
 ):
     async with AsyncExitStack() as stack:
         model = stack.enter_context(ScriptedModel(looks_up(steps)))
-        looker = pointed_at(agent(lookup, budget=Budget(steps=101)), model.url)
+        looker = pointed_at(agent(lookup, budget=Budget(steps=110)), model.url)
         for options in workers:
             own = await connect(temporal_server.address, task_queue=client.task_queue)
             await stack.enter_async_context(Worker(own, agents=[looker], **options))
