@@ -44,6 +44,8 @@ async def _refused(request: Request, error: HTTPException) -> Response:
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     lines = []
     for found in error.errors()[:10]:
+        if found["type"] == "json_invalid":
+            return respond(request, Problem(400, "bad_request", "The body is not valid JSON."))
         field = ".".join(clip(str(part), 60) for part in found["loc"][1:] or found["loc"])
         lines.append(f"{field}: {found['msg'].removeprefix('Value error, ')}")
     return respond(request, Problem(422, "invalid", "; ".join(lines)))

@@ -106,6 +106,13 @@ async def test_the_body_limit_holds_with_and_without_a_length(temporal_server, m
             assert refusal(await http.post(CANCEL, content=body, headers=headers))[0] == status
 
 
+async def test_a_body_that_is_not_json_is_a_bad_request(temporal_server):
+    async with idle(temporal_server) as http:
+        headers = bearer() | {"Content-Type": "application/json"}
+        response = await http.post("/api/runs", content="{", headers=headers)
+        assert refusal(response) == (400, "bad_request")
+
+
 class Backwards(PayloadCodec):
     async def encode(self, payloads):
         marks = {"encoding": b"binary/backwards"}
