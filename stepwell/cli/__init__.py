@@ -32,10 +32,23 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(output.prepare)
-    for group in (demo, serving, console, runs, chat, decisions, tracing, replaying, cases, store, doctor):
+    for group in (
+        demo,
+        serving,
+        console,
+        runs,
+        chat,
+        decisions,
+        tracing,
+        replaying,
+        cases,
+        store,
+        doctor,
+    ):
         group.register(app)
     return app
 
 
 def main() -> None:
+    output.keep_temporal_off_stdout()
     build()(prog_name="stepwell")

@@ -78,7 +78,9 @@ def message_for(error: BaseException) -> str | None:
             "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and your credentials."
         )
     store = sys.modules.get("stepwell.store.errors")  # Loaded only by the commands that use it.
-    if isinstance(error, StepwellError | Undecodable) or (store and isinstance(error, store.StoreError)):
+    if isinstance(error, StepwellError | Undecodable) or (
+        store and isinstance(error, store.StoreError)
+    ):
         return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename} cannot be used: {error.strerror}."

@@ -9,6 +9,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from stepwell.telemetry import JsonFormatter
 
@@ -128,6 +130,14 @@ def fail(message: str, code: Exit = Exit.ERROR) -> NoReturn:
 class _LogFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return plain(super().format(record), lines=True).replace("\n", "\n  ")
+
+
+def keep_temporal_off_stdout() -> None:
+    """Its core logs there by default, in the middle of our JSON. It shows wherever our log does."""
+    logger = logging.getLogger("temporalio.core")
+    logger.addHandler(logging.NullHandler())
+    forwarded = replace(LoggingConfig.default, forwarding=LogForwardingConfig(logger))
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=forwarded)))
 
 
 def log_to_stderr(level: str = "WARNING", *, as_json: bool = False) -> None:

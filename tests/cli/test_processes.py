@@ -111,6 +111,7 @@ async def test_a_server_that_goes_away_ends_the_command_with_one_message(spawn, 
             await run.shows("stepwell approve")
     assert await run.exit_code() == 1
     assert run.output.count("Error: The Temporal server has stopped answering.") == 1
+    assert "gRPC" not in run.output
 
 
 async def test_the_demo_asks_and_takes_no_answer_typed_ahead(spawn):
