@@ -8,8 +8,7 @@ from stepwell.schemas.base import clean, to_seconds
 from stepwell.schemas.calls import Blob, LateCommit, Observation
 from stepwell.schemas.events import CommittedLate, Event
 from stepwell.schemas.listing import Page, PurgeReport, ReviewSummary, RunSummary
-from stepwell.schemas.result import RunStatus
-from stepwell.schemas.result import Interruption
+from stepwell.schemas.result import Interruption, RunStatus
 from stepwell.store import content, listing, purging, restoring, rows
 from stepwell.store.database import Database
 from stepwell.store.notes import Notes

@@ -56,6 +56,7 @@ async def signed_in(browser, client, user, **options):
 
 async def look(page, name):
     """The page fits a phone, and every input has a label."""
+    await page.wait_for_load_state("load")  # After a click, its stylesheet may be on its way.
     for size in (PHONE, DESKTOP):
         await page.set_viewport_size(size)
         assert await page.evaluate("() => document.documentElement.scrollWidth") <= size["width"]
