@@ -5,12 +5,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 3
 
-.PHONY: help install demo test chaos lint format pins
+.PHONY: help install demo test chaos live lint format pins
 
 help:
 	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
 	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
 	@echo "make chaos    500 refund runs under faults (ARGS=--help for more)"
+	@echo "make live     the scenarios on the configured model, beside a plain loop (ARGS=--help)"
 	@echo "make lint     ruff, mypy and import-linter"
 	@echo "make format   let ruff mend what it can"
 	@echo "make install  only build $(VENV)"
@@ -35,6 +36,9 @@ test: install
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+live: install
+	$(BIN)/python -m benchmarks.live $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
