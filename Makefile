@@ -5,13 +5,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 3
 
-.PHONY: help install demo test chaos live lint format pins
+.PHONY: help install demo test race chaos live lint format pins
 
 help:
 	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
 	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
 	@echo "make chaos    500 refund runs under faults (ARGS=--help for more)"
 	@echo "make live     the scenarios on the configured model, beside a plain loop (ARGS=--help)"
+	@echo "make race     speed beside other runtimes, which go into $(VENV)-race"
 	@echo "make lint     ruff, mypy and import-linter"
 	@echo "make format   let ruff mend what it can"
 	@echo "make install  only build $(VENV)"
@@ -33,6 +34,11 @@ demo: install
 test: install
 	@$(BIN)/python -c 'from stepwell.worker import temporal_cli; temporal_cli.find()'
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+race: install
+	@test -d $(VENV)-race || $(BIN)/uv venv --quiet -p $(BIN)/python $(VENV)-race
+	@$(BIN)/uv pip install --quiet -p $(VENV)-race/bin/python -r benchmarks/race/requirements.txt -e .
+	$(VENV)-race/bin/python -m benchmarks.race $(ARGS)
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

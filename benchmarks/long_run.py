@@ -20,8 +20,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.histories import history_sizes
 from stepwell import Agent, Budget, User, tool
-from stepwell.client import Client
 from stepwell.testing import LocalServer, ModelRequest, ScriptedModel, call, serve
 from stepwell.testing.scripted import Reply
 from stepwell.testing.serving import pointed_at
@@ -42,17 +42,6 @@ def serve_model(steps: int, pipe: Connection) -> None:
         pipe.recv()
 
 
-async def history_sizes(client: Client, run_id: str) -> list[int]:
-    sizes, execution = [], None
-    while True:
-        handle = client.temporal.get_workflow_handle(run_id, run_id=execution)
-        sizes.append((await handle.describe()).raw_info.history_size_bytes)
-        first = await anext(handle.fetch_history_events(page_size=1))
-        execution = first.workflow_execution_started_event_attributes.continued_execution_run_id
-        if not execution:
-            return sizes
-
-
 async def measure(steps: int, url: str, server: LocalServer) -> bool:
     tenth, marks = steps // 10, list[tuple[float, float, int]]()
 
@@ -71,7 +60,7 @@ async def measure(steps: int, url: str, server: LocalServer) -> bool:
     async with serve(pointed_at(agent, url), server=server) as client:
         run = await client.start("long", "Read every record.", user=User(id="reader"))
         result = await run.result()
-        sizes = await history_sizes(client, run.id)
+        sizes = await history_sizes(client.temporal, run.id)
     print(f"{result.status}: {result.answer}\n\nsteps to | ms a step | CPU ms a step | worker MB")
     rows = [
         ((b[0] - a[0]) * 1000 / tenth, (b[1] - a[1]) * 1000 / tenth, b[2] / MB)

@@ -96,6 +96,10 @@ class Postgres:
     def running(self) -> bool:
         return (self._data / "postmaster.pid").exists()
 
+    @property
+    def pid(self) -> int:
+        return int((self._data / "postmaster.pid").read_text().split()[0])
+
     def start(self) -> None:
         if not self.running:
             self._call("pg_ctl", "-D", self._data, "-l", self._home / "log", "-w", "start")

@@ -1,0 +1,1 @@
+"""Stepwell beside other durable agent runtimes, on the same task and servers."""
