@@ -18,8 +18,9 @@ ROOT = Path(__file__).parent.parent
 PUBLIC = {
     "stepwell": "Agent Allow Budget Check Context Denied Model Notice Review Rewrite Sensitive "
     "ToolError User Webhook guardrail requires tool",
-    "stepwell.client": "Client Run RunFailed RunNotFound StepwellError connect",
-    "stepwell.worker": "Worker",
+    "stepwell.client": "Client Event PendingReview Receipt Result Run RunFailed RunNotFound "
+    "Status StepwellError Token Trace connect diagnose",
+    "stepwell.worker": "Worker replay_open",
     "stepwell.testing": "LocalServer ModelRequest ScriptedModel call check_case "
     "commit_then_time_out fail serve",
 }

@@ -27,7 +27,7 @@ ASIDES = {"give_up": ("reason", "next"), "ask_user": ("question",)}
 def has_checks(served: Served) -> bool:
     agent = served.agent
     return bool(
-        agent.required
+        agent._required
         or agent.checks
         or agent.grounded
         or agent.output
@@ -60,7 +60,7 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     problems = [] if answer.strip() else ["Nothing is left of the answer."]
     problems += [
         f"You have not used {name}. Call it, and answer from its result."
-        for name in agent.required
+        for name in agent._required
         if name not in job.observed
     ]
     entries = (await runtime.contexts.load(job)).entries

@@ -47,7 +47,7 @@ async def remember(
     )
     notes = await _notes(ctx)
     try:
-        await notes.keep(note, replaces=bool(replaces))
+        await notes._keep(note, replaces=bool(replaces))
     except ValueError as error:
         raise ToolError(str(error)) from None
     return f"Kept as {note.id}."

@@ -90,7 +90,7 @@ class Served:
 
     def safe(self, text: object, length: int = 2000) -> str:
         """Text from user code or a server, fit for history."""
-        return clip(self.agent.masker.text(clip(clean(str(text)), length + 8000))[0], length)
+        return clip(self.agent._masker.text(clip(clean(str(text)), length + 8000))[0], length)
 
     def log_failure(self, what: str, error: BaseException) -> None:
         trace = self.safe("".join(traceback.format_exception(error)), 50_000)

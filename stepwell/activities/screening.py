@@ -50,7 +50,7 @@ def masking_firing(on: Stage, kinds: list[Any]) -> list[Firing]:
 
 
 async def masked(served: Served, on: Stage, value: Any, size: int) -> Outcome:
-    masker = served.agent.masker
+    masker = served.agent._masker
     mask: Any = masker.text if isinstance(value, str) else masker.data
     large = size > limits.INLINE_RESULT_BYTES
     value, kinds = await asyncio.to_thread(mask, value) if large else mask(value)

@@ -39,7 +39,7 @@ def spec_of(
         + [_control(agent, name) for name, wanted in offered.items() if wanted],
         models=models,
         side_model=side_model,
-        stream=agent.shows_drafts,
+        stream=agent._shows_drafts,
         budget=agent.budget,
         intake=agent.intake,
         plan=agent.plan,

@@ -31,7 +31,7 @@ class Scrubber:
             plain = hide_fields(_ANY, value)
         except (ValueError, TypeError):
             plain = clean(value) if isinstance(value, str) else _unknown(value)
-        (plain,) = self.passage.served.agent.masker.data({name: plain})[0].values()
+        (plain,) = self.passage.served.agent._masker.data({name: plain})[0].values()
         text = plain if isinstance(plain, str) else dumps(plain)
         for secret in self.secrets:
             if len(secret) >= 4 or secret == text:  # A shorter one would match by chance.

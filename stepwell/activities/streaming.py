@@ -94,10 +94,10 @@ async def publishing(
     runtime: Runtime, served: Served, job: jobs.ModelJob, loaded: Loaded
 ) -> AsyncIterator[Callable[[str], None]]:
     """Wraps one attempt at a model call. Leave it by an exception if the reply was cut short."""
-    if job.purpose != "step" or not served.agent.shows_drafts:
+    if job.purpose != "step" or not served.agent._shows_drafts:
         yield lambda _: None
         return
-    attempt = _Attempt(runtime, served.agent.masker, (job.events or loaded.entries)[-1].step + 1)
+    attempt = _Attempt(runtime, served.agent._masker, (job.events or loaded.entries)[-1].step + 1)
     task = asyncio.create_task(attempt.publish_forever())
     try:
         yield attempt.write

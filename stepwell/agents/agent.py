@@ -89,7 +89,7 @@ class Agent:
         self.intake, self.plan, self.reflect, self.ask_user = intake, plan, reflect, ask_user
         self.grounded, self.answer_attempts = grounded, answer_attempts
         self.hold_writes, self.memory = hold_writes, memory
-        self.sources = [each for each in listed(tools, "tools") if isinstance(each, ToolSource)]
+        self._sources = [each for each in listed(tools, "tools") if isinstance(each, ToolSource)]
         self.tools = self._tools([each for each in tools if not isinstance(each, ToolSource)])
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
@@ -103,15 +103,15 @@ class Agent:
         self.guardrails = listed(guardrails, "guardrails")
         if not all(isinstance(each, Guardrail) for each in self.guardrails):
             raise TypeError(f"Agent {name}: put @guardrail(...) on each of its guardrails.")
-        self.required, self.checks = self._checks(listed(checks, "checks"))
-        self.masker = Masker(mask)
+        self._required, self.checks = self._checks(listed(checks, "checks"))
+        self._masker = Masker(mask)
         self.notifiers = listed(notifiers, "notifiers")
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
 
     @property
-    def shows_drafts(self) -> bool:
+    def _shows_drafts(self) -> bool:
         """A guardrail judges a whole answer, and could not take back what had been streamed."""
         return self.stream and not any(each.on == "answer" for each in self.guardrails)
 
@@ -140,8 +140,8 @@ class Agent:
     def _joined_by(self, found: Sequence[Tool[..., Any]]) -> "Agent":
         """A copy that has the tools of its sources too."""
         whole = copy.copy(self)
-        whole.sources, whole.tools = [], self._tools([*self.tools.values(), *found])
-        whole._require(self.required)
+        whole._sources, whole.tools = [], self._tools([*self.tools.values(), *found])
+        whole._require(self._required)
         return whole
 
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
@@ -161,7 +161,7 @@ class Agent:
 
     def _checks(self, checks: Sequence[Requires | Function]) -> tuple[list[str], list[Hook]]:
         required = [name for each in checks if isinstance(each, Requires) for name in each.tools]
-        if not self.sources:
+        if not self._sources:
             self._require(required)
         functions = [each for each in checks if not isinstance(each, Requires)]
         return required, [Hook(each, ["answer", "output"], "A check") for each in functions]

@@ -122,7 +122,7 @@ class ToolSource(ABC):
     """Stands in an agent's list for tools that are known only when a worker starts."""
 
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[list[Tool[..., Any]]]:
+    def _open(self) -> AbstractAsyncContextManager[list[Tool[..., Any]]]:
         """The tools, which work while the block lasts. Raises ValueError if it cannot give them."""
 
 

@@ -1,7 +1,7 @@
 """What tools, policies, guardrails and checks raise and return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -37,6 +37,7 @@ class Rewrite:
     """From a guardrail: go on with this text, or these arguments, in place of the original."""
 
     value: Any
+    _: KW_ONLY
     reason: str = "Rewritten."
 
 

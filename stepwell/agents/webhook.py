@@ -23,7 +23,7 @@ class Webhook:
             raise ValueError("A webhook's URL starts with https:// or http://, and names a host.")
         self._url, self._secret_env = url, secret_env
 
-    def secret(self) -> bytes:
+    def _secret(self) -> bytes:
         """Raises ValueError if it is not set, or is not base64."""
         text = os.environ.get(self._secret_env, "").strip().removeprefix("whsec_")
         try:
@@ -48,7 +48,9 @@ class Webhook:
             "content-type": "application/json",
             "webhook-id": notice.id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": standardwebhooks.Webhook(self.secret()).sign(notice.id, now, body),
+            "webhook-signature": standardwebhooks.Webhook(self._secret()).sign(
+                notice.id, now, body
+            ),
         }
         async with (
             httpx2.AsyncClient(timeout=15) as http,

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import signal
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Any
@@ -14,7 +13,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from stepwell.cli import output
 from stepwell.client import Client, StepwellError, connect
 from stepwell.schemas.base import clip, explain
-from stepwell.schemas.payloads import Undecodable
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -77,10 +75,7 @@ def message_for(error: BaseException) -> str | None:
             f"Temporal refused the request: {clip(error.message, 300)}\n"
             "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and your credentials."
         )
-    store = sys.modules.get("stepwell.store.errors")  # Loaded only by the commands that use it.
-    if isinstance(error, StepwellError | Undecodable) or (
-        store and isinstance(error, store.StoreError)
-    ):
+    if isinstance(error, StepwellError):
         return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename} cannot be used: {error.strerror}."

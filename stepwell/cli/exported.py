@@ -15,7 +15,6 @@ from stepwell.client import StepwellError, traces
 from stepwell.encryption import SETTING, encrypting
 from stepwell.schemas import limits
 from stepwell.schemas.base import clean, clip, dumps, explain
-from stepwell.schemas.payloads import Undecodable
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.trace import Trace
 
@@ -135,7 +134,7 @@ async def read(saved: WorkflowHistory) -> tuple[Trace, traces.Excerpt]:
     try:
         record = await traces.excerpt(saved.events, converter)
         trace = traces.trace_of(saved.workflow_id, record)
-    except (StepwellError, Undecodable):
+    except StepwellError:
         raise ValueError(
             f"A codec has encoded this history's payloads. Set {SETTING} to its keys, "
             "or download it decoded from a Web UI that has the codec server."

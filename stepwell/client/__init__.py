@@ -1,7 +1,28 @@
 """Start runs, decide reviews and read traces. This imports neither `openai` nor user code."""
 
+from stepwell.analysis.diagnosis import diagnose
 from stepwell.client.client import Client, connect
 from stepwell.client.errors import RunFailed, RunNotFound, StepwellError
 from stepwell.client.run import Run
+from stepwell.schemas.events import Event
+from stepwell.schemas.result import Result, Status
+from stepwell.schemas.reviews import PendingReview, Receipt
+from stepwell.schemas.tokens import Token
+from stepwell.schemas.trace import Trace
 
-__all__ = ["Client", "Run", "RunFailed", "RunNotFound", "StepwellError", "connect"]
+__all__ = [
+    "Client",
+    "Event",
+    "PendingReview",
+    "Receipt",
+    "Result",
+    "Run",
+    "RunFailed",
+    "RunNotFound",
+    "Status",
+    "StepwellError",
+    "Token",
+    "Trace",
+    "connect",
+    "diagnose",
+]

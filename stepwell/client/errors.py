@@ -1,8 +1,8 @@
 """What the client raises."""
 
+from stepwell.schemas.errors import StepwellError
 
-class StepwellError(Exception):
-    """Its message says what failed and what to do."""
+__all__ = ["RunFailed", "RunNotFound", "StepwellError"]
 
 
 class RunNotFound(StepwellError):

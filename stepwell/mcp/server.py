@@ -65,7 +65,7 @@ class MCPServer(ToolSource):
         return f"<MCP server {self.name}>"
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[list[Tool[..., Any]]]:
+    async def _open(self) -> AsyncIterator[list[Tool[..., Any]]]:
         try:
             from stepwell.mcp import connection, tools
         except ImportError as error:

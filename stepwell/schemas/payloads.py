@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 
 from stepwell.schemas import limits
 from stepwell.schemas.base import Wire, explain, loads, tidy
+from stepwell.schemas.errors import StepwellError
 
 W = TypeVar("W", bound=Wire)
 
@@ -21,7 +22,7 @@ SEALED = "it is damaged, or encrypted with a key that the worker lacks"
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-class Undecodable(RuntimeError):
+class Undecodable(StepwellError, RuntimeError):
     """In a workflow this fails the task, so the run waits for a worker that has the key."""
 
     def __init__(self) -> None:

@@ -6,10 +6,11 @@ import asyncpg  # type: ignore[import-untyped]
 from sqlalchemy import exc
 
 from stepwell.schemas.base import clean, clip
+from stepwell.schemas.errors import StepwellError
 from stepwell.store.location import Location
 
 
-class StoreError(Exception):
+class StoreError(StepwellError):
     """The store could not do what was asked."""
 
 

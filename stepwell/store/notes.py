@@ -28,7 +28,7 @@ class Notes:
         notes = [self._db.codec.note(body) for body in bodies]
         return ranked(notes, query) if query.strip() else notes
 
-    async def keep(self, note: Note, *, replaces: bool = False) -> None:
+    async def _keep(self, note: Note, *, replaces: bool = False) -> None:
         """Add a note, or replace the one with its id. Raises ValueError if that cannot be done."""
         if not 0 < len(note.text.strip()) <= LONGEST_NOTE:
             raise ValueError(f"A note is 1 to {LONGEST_NOTE} characters.")
@@ -47,7 +47,7 @@ class Notes:
     async def correct(self, note_id: str, text: str) -> None:
         """Replace a note's text on the caller's word, which clears its untrusted mark."""
         note = Note(id=clean(note_id), text=clean(text), at=datetime.now(UTC))
-        await self.keep(note, replaces=True)
+        await self._keep(note, replaces=True)
 
     async def forget(self, note_id: str) -> bool:
         """False if there was no such note."""

@@ -24,7 +24,6 @@ from stepwell.encryption import encrypting
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Wire, clip, explain
 from stepwell.schemas.notices import NOTICE_WORKFLOW
-from stepwell.schemas.payloads import Undecodable
 from stepwell.schemas.request import WORKFLOW
 from stepwell.workflows import WORKFLOWS, sandbox
 from stepwell.workflows.agent_run import AgentRun
@@ -51,7 +50,7 @@ async def replay(saved: WorkflowHistory, converter: DataConverter | None = None)
     try:
         if kind == WORKFLOW:
             record = await traces.excerpt(saved.events, converter)
-    except (StepwellError, Undecodable) as error:
+    except StepwellError as error:
         return Replayed(name=name, verdict="unreadable", detail=str(error))
     except Exception as error:  # A codec may raise anything.
         why = explain(error) if isinstance(error, ValueError) else type(error).__name__

@@ -32,7 +32,7 @@ async def prepared(
         )
         for notifier in agent.notifiers:
             if isinstance(notifier, Webhook):
-                notifier.secret()
+                notifier._secret()
         source = agent.deps if deps is None else deps
         if id(source) not in opened:
             opened[id(source)] = await _open(source, stack)
@@ -62,10 +62,10 @@ async def _with_sources(
     agent: Agent, discovered: dict[ToolSource, list[Tool[..., Any]]], stack: AsyncExitStack
 ) -> Agent:
     """Agents that list the same source share one connection to it."""
-    for source in agent.sources:
+    for source in agent._sources:
         if source not in discovered:
-            discovered[source] = await stack.enter_async_context(source.open())
-    return agent._joined_by([tool for source in agent.sources for tool in discovered[source]])
+            discovered[source] = await stack.enter_async_context(source._open())
+    return agent._joined_by([tool for source in agent._sources for tool in discovered[source]])
 
 
 async def _open(source: Any, stack: AsyncExitStack) -> Any:

@@ -18,7 +18,7 @@ def signature(**schema):
 
 async def assert_does_not_open(message, **options):
     with pytest.raises(ValueError, match=message):
-        async with MCPServer("shop", **options).open():
+        async with MCPServer("shop", **options)._open():
             pass
 
 
@@ -58,7 +58,7 @@ def test_without_the_extra_a_server_can_be_declared_and_opening_it_says_what_to_
 import asyncio, sys
 sys.modules["mcp"] = sys.modules["jsonschema"] = None
 from stepwell.mcp import MCPServer
-asyncio.run(MCPServer("shop", command=["unused"]).open().__aenter__())
+asyncio.run(MCPServer("shop", command=["unused"])._open().__aenter__())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=100)
     assert b"pip install 'stepwell[mcp]'" in done.stderr.splitlines()[-1]

@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta, timezone
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from stepwell.client import Client, StepwellError
 from stepwell.schemas import events as ev
 from stepwell.schemas.listing import Page
 from stepwell.schemas.reviews import Rule
@@ -89,3 +91,10 @@ async def test_the_inbox_is_by_expiry_then_age_and_knows_who_may_decide(store: S
 async def test_a_bad_argument_is_named(spare: Store, bad: dict[str, Any]) -> None:
     with pytest.raises(ValueError, match=f"^{next(iter(bad))}: "):
         await spare.runs(**bad)
+
+
+async def test_a_client_raises_its_own_error_for_a_store_that_it_cannot_use(tmp_path: Path) -> None:
+    (tmp_path / "store.db").write_text("This is no database.")
+    async with Client(None, database_url=f"sqlite:///{tmp_path}/store.db") as client:
+        with pytest.raises(StepwellError, match=r"store\.db"):
+            await client.runs()

@@ -120,7 +120,7 @@ async def _mask(served: Served, reply: jobs.Reply) -> None:
         outcome = await screening.masked(served, "answer", reply.text, len(reply.text))
         reply.text, firings = outcome.value, outcome.firings
     for call in reply.calls:
-        call.arguments, kinds = served.agent.masker.data(call.arguments)
+        call.arguments, kinds = served.agent._masker.data(call.arguments)
         call.problem = call.problem and served.safe(call.problem)
         firings += screening.masking_firing("arguments", kinds)
     reply.echo = _masked_reasoning(served, reply.echo)
@@ -130,7 +130,7 @@ async def _mask(served: Served, reply: jobs.Reply) -> None:
 def _masked_reasoning(served: Served, value: Any, name: str = "") -> Any:
     """What is signed or encrypted must go back as it came."""
     if isinstance(value, str):
-        return served.agent.masker.text(value)[0] if name in _PROSE else value
+        return served.agent._masker.text(value)[0] if name in _PROSE else value
     if isinstance(value, list):
         return [_masked_reasoning(served, item, name) for item in value]
     if isinstance(value, dict) and not value.get("signature"):
