@@ -2,33 +2,82 @@
 
 import importlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
 import jsonschema
 import pytest
+from pydantic import Field, create_model
 
 from stepwell.schemas.contract import schemas
 from stepwell.testing import call
 from tests.helpers import Shop, handle_of, review_of, start
+from tests.released import surface
 
 ROOT = Path(__file__).parent.parent
 
-PUBLIC = {
-    "stepwell": "Agent Allow Budget Check Context Denied Model Notice Review Rewrite Sensitive "
-    "ToolError User Webhook guardrail requires tool",
-    "stepwell.client": "Client Event PendingReview Receipt Result Run RunFailed RunNotFound "
-    "Status StepwellError Token Trace connect diagnose",
-    "stepwell.worker": "Worker replay_open",
-    "stepwell.testing": "LocalServer ModelRequest ScriptedModel call check_case "
-    "commit_then_time_out fail serve",
-}
+
+@pytest.fixture(scope="module")
+def promises():
+    return surface.promises()
 
 
-@pytest.mark.parametrize("module", PUBLIC)
-def test_the_public_names(module):
-    assert sorted(importlib.import_module(module).__all__) == sorted(PUBLIC[module].split())
+def test_every_promise_still_holds(promises):
+    assert sorted(surface.pinned() - promises) == [], "These changes would break callers."
+
+
+def test_every_addition_has_been_accepted(promises):
+    assert sorted(promises - surface.pinned()) == [], "python -m tests.released.surface"
+
+
+@pytest.mark.parametrize(
+    ("changed", "breaks"),
+    [
+        (lambda a, b=1, *, c=2, more=3: None, False),
+        (lambda a, b=1, more=3, *, c=2: None, False),
+        (lambda a, b=1, *, c=2, more: None, True),
+        (lambda a, more=3, b=1, *, c=2: None, True),
+        (lambda a, *, b=1, c=2: None, True),
+        (lambda a, b=0, *, c=2: None, True),
+        (lambda a, b=1, *, renamed=2: None, True),
+    ],
+)
+def test_a_break_in_a_signature_is_told_from_an_addition(changed, breaks):
+    before = set(surface.function("f", lambda a, b=1, *, c=2: None))
+    assert bool(before - set(surface.function("f", changed))) == breaks
+
+
+@pytest.mark.parametrize(
+    ("way", "fields", "breaks"),
+    [
+        ("takes", {"more": (int, 0)}, False),
+        ("takes", {"kind": Literal["a", "b", "c"]}, False),
+        ("gives", {"more": int}, False),
+        ("takes", {"more": int}, True),
+        ("takes", {"kind": Literal["a"]}, True),
+        ("takes", {"text": (str, Field(max_length=9))}, True),
+        ("gives", {"text": str | None}, True),
+        ("gives", {"text": (str, "")}, True),
+    ],
+)
+def test_a_break_in_a_schema_is_told_from_an_addition(way, fields, breaks):
+    def lines(**changes):
+        kind = create_model("Body", **{"text": str, "kind": Literal["a", "b"]} | changes)
+        return set(surface.shape(way, "Body", kind.model_json_schema(), {}, set()))
+
+    assert bool(lines() - lines(**fields)) == breaks
+
+
+def test_the_manual_imports_only_public_names():
+    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    imports = re.findall(r"^from (stepwell\S*) import (.+)", manual, re.MULTILINE)
+    assert imports
+    for module, names in imports:
+        assert module in surface.MODULES
+        assert set(names.split(", ")) <= set(importlib.import_module(module).__all__)
 
 
 def published(name):
