@@ -28,9 +28,9 @@ PLAN_RULE = "\n- First call update_plan. Revise the plan when the facts disagree
 TYPED_RULE = "\n- Give your answer by calling final_answer."
 
 _GAP = r"[\s\u00ad\u200b-\u200f\u2060\ufeff]{0,8}"
-_OUR_MARK = re.compile(
-    rf"([\[\uff3b\u3010])(?={_GAP}{_GAP.join('runtime')}{_GAP}[\]\uff3d\u3011])", re.IGNORECASE
-)
+_REST = rf"(?i:(?={_GAP}{_GAP.join('runtime')}{_GAP}[\]\uff3d\u3011]))"
+_OUR_MARK = re.compile(rf"([\[\uff3b\u3010]){_REST}")
+_OUR_ASCII_MARK = re.compile(rf"(\[){_REST}")  # One literal is found far faster than one of three.
 
 _LABELS = {
     "error": "Error: ",
@@ -94,7 +94,7 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
 
 def _quoted(text: str) -> str:
     """So that nobody else's text can pass for the runtime's words."""
-    return _OUR_MARK.sub(r"\1quoted: ", text)
+    return (_OUR_ASCII_MARK if text.isascii() else _OUR_MARK).sub(r"\1quoted: ", text)
 
 
 def _ours(text: str) -> str:
