@@ -59,7 +59,8 @@ async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: st
         return found
     if summary is None:
         raise RunNotFound(run_id)
-    record = History(events=stored, error=summary.error)
+    asked = {"agent": summary.agent, "user": {"id": summary.user_id}}
+    record = History(events=stored, request=asked, error=summary.error)
     if summary.status in ("failed", "terminated", "timed_out"):
         record.interruption = summary.status
     return record

@@ -52,6 +52,7 @@ DECLARATIONS = {
 ALSO_GIVEN = [Token, Note, Diagnosis, Difference, Replayed, PurgeReport, SyncReport]
 """Returned by a public function or printed by `--json`, and in no published schema."""
 PROTOCOLS = ("__call__", "__enter__", "__aenter__")
+OURS = r'"(STEPWELL(?:_[A-Z]+)+|OPENAI_API_KEY|OPENAI_BASE_URL|TEMPORAL_BIN)"'
 
 
 def function(name, target):
@@ -131,7 +132,7 @@ def commands():
 
 def variables():
     for path in Path(stepwell.__file__).parent.rglob("*.py"):
-        yield from re.findall(r'"((?:STEPWELL|OPENAI|TEMPORAL)(?:_[A-Z]+)+)"', path.read_text())
+        yield from re.findall(OURS, path.read_text())
     for each in dataclasses.fields(settings.Settings):
         if each.name != "home":
             yield settings.variable(each.name)

@@ -1,0 +1,111 @@
+"""Today's code opens what version 1 stored. It may add to what it reads, and must lose nothing."""
+
+import gzip
+import hashlib
+import json
+from pathlib import Path
+
+import asyncpg
+import jsonschema
+import pytest
+from sqlalchemy import func, select
+
+from stepwell.client import cases, connect
+from stepwell.encryption import SETTING
+from stepwell.schemas.contract import schemas
+from stepwell.store import Store, tables
+from stepwell.testing import check_case
+from tests.helpers import Shop, agent, finish
+from tests.released.record import KEY, TERMS, clerk
+
+FOLDER = Path(__file__).with_name("version_1")
+TABLES = (
+    *("blob_refs", "blobs", "checks", "events", "late_commits", "notes", "review_roles"),
+    *("reviews", "run_tools", "runs", "supersessions", "sweeps", "tokens", "tombstones"),
+)
+
+
+def unzipped(name):
+    return gzip.decompress((FOLDER / f"{name}.gz").read_bytes())
+
+
+def within(old, new):
+    """`new`, without the fields that have been added since `old`."""
+    if hasattr(new, "model_dump"):
+        new = new.model_dump(mode="json")
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {name: within(old[name], new[name]) for name in old if name in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(within, old, new))
+    return new
+
+
+@pytest.fixture
+async def store(kind, url, monkeypatch):
+    monkeypatch.setenv(SETTING, KEY)
+    if kind == "sqlite":
+        Path(url.removeprefix("sqlite:///")).write_bytes(unzipped("sqlite.db"))
+    else:
+        connection = await asyncpg.connect(url)
+        await connection.execute(unzipped("postgresql.sql").decode())
+        await connection.close()
+    async with Store(url) as store:
+        await store.upgrade()
+        yield store
+
+
+async def test_its_runs_reviews_and_notes_read_as_they_did(store, kind, url, temporal_server):
+    old = json.loads(unzipped(f"{kind}.expected.json"))
+    async with await connect(temporal_server.address, database_url=url) as client:
+        new = {
+            "traces": [await client.run(each["run_id"]).trace() for each in old["traces"]],
+            "runs": (await client.runs()).items,
+            "reviews": (await client.reviews(roles=["support"])).items,
+            "notes": await client.notes("a", "u1").search(),
+        }
+    assert all(old.values())
+    assert within(old, new) == old
+
+
+async def test_every_row_of_every_table_can_be_read(store):
+    codec, rows = store.database.codec, {}
+    async with store.database.reading() as connection:
+        for name in TABLES:
+            rows[name] = (await connection.execute(select(tables.metadata.tables[name]))).all()
+    assert [name for name in TABLES if not rows[name]] == []
+    readers = {"events": codec.event, "reviews": codec.review, "notes": codec.note}
+    readers |= {"late_commits": codec.late_commit, "tokens": codec.batch}
+    for name, read in readers.items():
+        for row in rows[name]:
+            old = json.loads(codec._plain(row.body))
+            assert within(old, read(row.body)) == old
+    assert {row.body.startswith("sealed:") for row in rows["events"]} == {True, False}
+    for text in (TERMS, TERMS.upper()):
+        assert await store.blob(hashlib.sha256(text.encode()).hexdigest()) == text
+
+
+async def test_a_run_of_today_continues_one_of_its_runs(store, url, serve):
+    def recalls(request):
+        return "Tea." if "Prefers tea." in json.dumps(request.messages) else "I forget."
+
+    async with serve(agent(memory=True), model=[recalls], database_url=url) as client:
+        result, trace = await finish(client, after="v1-remembered")
+    assert result.answer == "Tea."
+    assert (await store.run(trace.run_id)).after == "v1-remembered"
+
+
+async def test_its_ended_runs_can_be_purged(store):
+    report = await store.purge(user="u1")
+    async with store.database.reading() as connection:
+        blobs = await connection.scalar(select(func.count()).select_from(tables.blobs))
+    assert (report.purged, report.live, blobs) == (6, 2, 0)
+
+
+async def test_its_case_loads_whole_and_passes(temporal_server):
+    path, shop = FOLDER / "case.json", Shop()
+    old = json.loads(path.read_bytes())
+    jsonschema.validate(old, schemas()["case"])
+    assert within(old, cases.load(path)) == old
+    trace = await check_case(clerk(shop), path, server=temporal_server)
+    assert (trace.result.answer, trace.state.facts[0].value) == ("Refunded.", "30")
+    assert shop.refunds == []
