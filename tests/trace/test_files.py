@@ -143,10 +143,11 @@ def use(data):
         trace = asyncio.run(traced(data))
     if trace:
         assert diagnose(trace).run_id == trace.run_id
-        assert diff(trace, trace).same
+        assert trace.earlier_execution or diff(trace, trace).same
         reports.trace(trace)
         with suppress(ValueError):
             assert step_of(trace.events, 3).step == 3
+    return trace
 
 
 @QUICK

@@ -1,0 +1,102 @@
+"""Case files and history files, damaged. `trace/test_files.py` has the forms that must load."""
+
+import gzip
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepwell.client import cases
+from stepwell.schemas.cases import Recording
+from stepwell.schemas.trace import Trace
+from stepwell.testing import evals
+from stepwell.testing.expectations import unmet
+from tests.histories.record import read
+from tests.parsers.kit import damaged, tries, with_each_edge
+from tests.released.test_version_1 import FOLDER, unzipped
+from tests.trace.test_files import decoded, use
+
+CASE = json.loads((FOLDER / "case.json").read_bytes())
+TRACE = Trace.model_validate(json.loads(unzipped("sqlite.expected.json"))["traces"][0])
+EXPECT = {
+    "calls": [{"tool": "get_order", "arguments": {"order_id": "A1"}}, {"tool": "terms"}],
+    "never_calls": ["refund"],
+    "answer": {"contains": ["a"], "lacks": ["b"], "matches": "c", "output": {"total": 1}},
+}
+
+
+def load(data):
+    """The case, once all that an eval does with it has been tried. None if it is refused."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "case.json")).write_bytes(data)
+        try:
+            case = cases.load(path)
+        except ValueError as error:
+            assert str(error).startswith(f"{path} is not a case: ")
+            return None
+        path.write_text(cases.dumped(case), encoding="utf-8")
+        assert cases.load(path) == case
+    assert Recording.model_validate_json(case.recording.to_bytes()) == case.recording
+    json.dumps([evals._body(reply) for reply in case.replies], allow_nan=False)
+    result = TRACE.result.model_copy(update={"output": {"total": 1}})
+    "".join(unmet(case.expect, TRACE, result)).encode()
+    return case
+
+
+def test_each_edge_in_each_expectation_is_refused_or_can_be_checked():
+    bare = json.dumps({name: CASE[name] for name in ("version", "name", "agent", "user", "input")})
+    bodies = [b'%s, "expect": %s}' % (bare[:-1].encode(), each) for each in with_each_edge(EXPECT)]
+    assert {load(body) is None for body in bodies} == {True, False}
+
+
+@tries(100)
+@given(damaged(CASE), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
+def test_a_damaged_case_is_refused_or_can_be_used(data, encoding):
+    assert load(data.decode().encode(encoding)) in (None, load(data))
+
+
+@tries(30)
+@given(st.binary())
+def test_no_bytes_are_a_case_by_chance(data):
+    assert load(data) is None
+
+
+def payloads_in(value):
+    if isinstance(value, dict):
+        yield from [value["payloads"]] if "payloads" in value else payloads_in(list(value.values()))
+    elif isinstance(value, list):
+        for each in value:
+            yield from payloads_in(each)
+
+
+@pytest.mark.parametrize("name", ["continued-last", "fork", "outcome", "parent", "sales-1"])
+def test_a_history_whose_own_events_are_damaged_gives_a_trace_or_a_value_error(name):
+    """Most of a file is Temporal's envelope, so this aims at the payloads."""
+    document = decoded(read(name), bare=True)
+    lists = [each for each in payloads_in(document) if '"seq"' in json.dumps(each)]
+    assert use(json.dumps(document).encode())
+
+    @tries(20)
+    @given(st.sampled_from(range(len(lists))), st.data())
+    def check(number, data):
+        sound = lists[number][:]
+        lists[number][:] = json.loads(data.draw(damaged(sound)))
+        try:
+            use(json.dumps(document).encode())
+        finally:
+            lists[number][:] = sound
+
+    check()
+
+
+ZIPPED = gzip.compress(json.dumps(read("bad-request")).encode(), mtime=0)
+
+
+@tries(50)
+@given(st.integers(0, len(ZIPPED) - 1), st.binary(max_size=2), st.booleans())
+def test_a_damaged_archive_is_never_read_as_another_history(at, junk, cut):
+    data = ZIPPED[:at] + junk + (b"" if cut else ZIPPED[at + len(junk) :])
+    assert use(data) in (None, use(ZIPPED))
