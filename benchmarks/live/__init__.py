@@ -1,0 +1,1 @@
+"""The example agents on a real model: through Stepwell, and through a plain tool loop."""
