@@ -1,10 +1,9 @@
 """Calls, what came of them, and the writes among them."""
 
 import json
-from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from stepwell.schemas.base import Json, Wire
 
@@ -105,7 +104,7 @@ class Action(Write):
     unverified: str | None = None
     """What the tool's own check found wrong with the result. An answer may not claim the write."""
     attempt: int = 1
-    at: datetime | None = None
+    at: AwareDatetime | None = None
 
 
 class Unsettled(Write):

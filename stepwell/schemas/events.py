@@ -6,7 +6,7 @@ Events are written to history as they are, so newer code cannot retell an old ru
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import AwareDatetime, Field, TypeAdapter
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.calls import (
@@ -33,7 +33,7 @@ class Stamped(Wire):
 
     seq: int = 0
     """Counts from 0 without gaps, across continue-as-new."""
-    at: datetime = datetime.fromtimestamp(0, UTC)
+    at: AwareDatetime = datetime.fromtimestamp(0, UTC)
     step: int = 0
 
 

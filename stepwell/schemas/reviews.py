@@ -1,9 +1,8 @@
 """Reviews, the rules on who decides them, and decisions."""
 
-from datetime import datetime
 from typing import Literal, Self, get_args
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import AwareDatetime, Field, StrictBool, model_validator
 
 from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire
 from stepwell.schemas.calls import Evidence
@@ -50,7 +49,7 @@ class Hold(Wire):
 
 class Approval(Wire):
     reviewer: User
-    at: datetime
+    at: AwareDatetime
     comment: str | None = None
 
 
@@ -72,13 +71,13 @@ class PendingReview(Wire):
     late_result: str | None = None
     """For an `outcome` review, what the tool returned after its deadline."""
     evidence: list[Evidence] = Field(default_factory=list)
-    rules: list[Rule]
+    rules: list[Rule] = Field(min_length=1)
     """Each must be met."""
     approvals: list[Approval] = Field(default_factory=list)
     escalated_to: list[str] = Field(default_factory=list)
     """The roles that escalation has let in so far."""
-    opened_at: datetime
-    expires_at: datetime | None = None
+    opened_at: AwareDatetime
+    expires_at: AwareDatetime | None = None
 
 
 class Decision(Inbound):

@@ -1,9 +1,8 @@
 """All that a run holds, as one serialisable value. Only `loop.fold` changes it."""
 
-from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.calls import Action, Call, Evidence, Observation, Unsettled
@@ -100,8 +99,8 @@ class Run(Wire):
     user: User
     spec: AgentSpec
     budget: Budget
-    started_at: datetime
-    now: datetime
+    started_at: AwareDatetime
+    now: AwareDatetime
     seq: int = 0
     """Of the next event."""
     state: State = Field(default_factory=State)
@@ -146,7 +145,7 @@ class Run(Wire):
     parent: str | None = None
     depth: int = 0
     child: Delegated | None = None
-    child_ended_at: datetime | None = None
+    child_ended_at: AwareDatetime | None = None
     child_reviews: list[PendingReview] = Field(default_factory=list)
 
     stopping: Stopping | None = None

@@ -30,7 +30,7 @@ class Notes:
 
     async def _keep(self, note: Note, *, replaces: bool = False) -> None:
         """Add a note, or replace the one with its id. Raises ValueError if that cannot be done."""
-        if not 0 < len(note.text.strip()) <= LONGEST_NOTE:
+        if not note.text.strip() or len(note.text) > LONGEST_NOTE:
             raise ValueError(f"A note is 1 to {LONGEST_NOTE} characters.")
         count = select(func.count()).select_from(t.notes).filter_by(**self._owner)
         async with self._db.writing([f"notes of {self._owner}"]) as connection:

@@ -7,6 +7,10 @@ from stepwell.schemas.result import Result
 from stepwell.schemas.reviews import Receipt
 from stepwell.workflows.journal import Journal
 
+TOO_LONG = (
+    f"as JSON, with its escapes, it is over the limit of {limits.INBOX_BYTES // limits.KB} KB"
+)
+
 
 class Mail:
     """Holds the text, which no event may carry until the guardrails have seen it."""
@@ -39,7 +43,7 @@ class Mail:
         waiting = [*self._waiting(), (message, len(message.to_bytes()))]
         too_long = sum(size for _, size in waiting) > limits.INBOX_BYTES
         if too_long or len(waiting) > limits.INBOX_MESSAGES:
-            reason = "too many unread messages are waiting"
+            reason = TOO_LONG if len(waiting) == 1 else "too many unread messages are waiting"
             self._journal.record(
                 ev.SignalRefused(signal="message", reason=reason, message_id=message.id)
             )

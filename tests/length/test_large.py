@@ -18,10 +18,10 @@ FILLER = "an ordinary line of the log\n"
 
 def log_of(size):
     half = FILLER * (size // len(FILLER) // 2)
-    return f"{half}the needle is blue\n{half}"
+    return f"{half}the needle is blue\n{half}{FILLER * 2}"[:size]
 
 
-@pytest.mark.parametrize("megabytes", [3, 30])
+@pytest.mark.parametrize("megabytes", [3, 32])
 async def test_a_huge_result_runs_once_and_the_model_finds_a_line_in_its_middle(serve, megabytes):
     ran = []
 
@@ -44,7 +44,7 @@ async def test_a_huge_result_runs_once_and_the_model_finds_a_line_in_its_middle(
         result, trace = await finish(client)
         info = (await handle_of(client, client.run(trace.run_id)).describe()).raw_info
     assert (result.answer, ran) == ("needle is blue", [1])
-    assert seen(trace)[0].blob.size == len(log_of(megabytes * MB))
+    assert seen(trace)[0].blob.size == megabytes * MB
     assert info.history_size_bytes < 100_000
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -90,6 +91,17 @@ def test_a_history_whose_own_events_are_damaged_gives_a_trace_or_a_value_error(n
             lists[number][:] = sound
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("sound", "unsound"),
+    [(r'(?<="at": ")([^"]*)Z', r"\1"), (r'"rules": \[\{.*?\}\]', '"rules": []')],
+    ids=["times with no zone", "a review with no rules"],
+)
+def test_what_parses_and_could_not_be_shown_is_refused(sound, unsound):
+    text = json.dumps(decoded(read("waiting"), bare=True))
+    assert use(text.encode())
+    assert use(re.sub(sound, unsound, text).encode()) is None
 
 
 ZIPPED = gzip.compress(json.dumps(read("bad-request")).encode(), mtime=0)

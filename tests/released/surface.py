@@ -28,6 +28,7 @@ from stepwell.console.app import create_app
 from stepwell.schemas import contract
 from stepwell.schemas.listing import PurgeReport, SyncReport
 from stepwell.schemas.notes import Note
+from stepwell.store import tables
 from stepwell.store.notes import Notes
 from stepwell.testing import fixtures
 from stepwell.worker.replay import Replayed
@@ -215,8 +216,17 @@ def routes():
                 yield from value(way, f"{name} {part}", each.get("schema", {}), definitions, set())
 
 
+def columns():
+    """Those that the manual offers to analysts, and that the tables have."""
+    manual = (FILE.parents[2] / "docs" / "store.md").read_text()
+    for name, listed in re.findall(r"^\| `(\w+)` \| [^|]+ \| (`run_id`.*)", manual, re.MULTILINE):
+        for column in tables.metadata.tables[name].columns:
+            if f"`{column.name}`" in listed:
+                yield f"{name}.{column.name}: {column.type}"
+
+
 def promises():
-    parts = {"python": python(), "cli": commands(), "env": variables()}
+    parts = {"python": python(), "cli": commands(), "env": variables(), "sql": columns()}
     return {*shapes(), *routes(), *(f"{part} {each}" for part in parts for each in parts[part])}
 
 
