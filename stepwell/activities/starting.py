@@ -12,12 +12,14 @@ from stepwell.store import StoreError
 
 
 async def start(runtime: Runtime, job: jobs.StartJob) -> jobs.StartResult:
+    """Runs no user code, so that it is quick and safe to repeat."""
     served, request = runtime.served(job), job.request
     if problem := unpriced(served.spec, request.budget):
         raise failure(problem, "request", retry=False)
-    ctx = await runtime.context(job, request.user, wanted=False)
-    screened = await screening.screen_text(served, "input", ctx, request.input)
     spec = served.spec.model_copy(update={"notifiers": 0}) if request.simulation else served.spec
+    if any(guardrail.on == "input" for guardrail in served.agent.guardrails):
+        return jobs.StartResult(spec=spec)
+    screened = await screening.screen_text(served, "input", None, request.input)
     return jobs.StartResult(spec=spec, screened=screened)
 
 

@@ -98,7 +98,8 @@ class Screened(Wire):
 
 class StartResult(Wire):
     spec: AgentSpec
-    screened: Screened
+    screened: Screened | None = None
+    """None if the agent has input guardrails, which get an activity of their own."""
 
 
 class InheritJob(Job):

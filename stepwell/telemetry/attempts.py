@@ -72,7 +72,7 @@ class Attempt:
             case jobs.Ruling():
                 self._ruled(self.span, answer)
             case jobs.StartResult(screened=screened) | jobs.CheckResult(screened=screened):
-                self._fired(self.span, screened.firings)
+                self._fired(self.span, screened.firings if screened else None)
             case jobs.Screened():
                 self._fired(self.span, answer.firings)
             case jobs.Reconciled():

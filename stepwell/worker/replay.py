@@ -25,7 +25,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import Wire, clip, explain
 from stepwell.schemas.notices import NOTICE_WORKFLOW
 from stepwell.schemas.request import WORKFLOW
-from stepwell.workflows import WORKFLOWS, sandbox
+from stepwell.workflows import WORKFLOWS
 from stepwell.workflows.agent_run import AgentRun
 
 MOST_SECONDS = 300
@@ -124,7 +124,6 @@ async def _run(
     with ThreadPoolExecutor(1) as threads:
         replayer = worker.Replayer(
             workflows=WORKFLOWS,
-            workflow_runner=sandbox(),
             workflow_task_executor=threads,
             namespace=namespace,
             data_converter=converter,

@@ -26,7 +26,7 @@ from stepwell.telemetry.carrying import Carrying
 from stepwell.telemetry.providers import providers
 from stepwell.telemetry.reporting import Telemetry
 from stepwell.worker import serving
-from stepwell.workflows import WORKFLOWS, sandbox
+from stepwell.workflows import WORKFLOWS
 
 log = logging.getLogger("stepwell")
 
@@ -125,7 +125,6 @@ class Worker:
             task_queue=self.task_queue,
             workflows=WORKFLOWS,
             activities=[Activities(runtime).perform],
-            workflow_runner=sandbox(),
             interceptors=[Carrying()],
             max_cached_workflows=self._cached_runs,
             max_concurrent_activities=self._max_activities,

@@ -26,7 +26,7 @@ CLOSING_ROUNDS = 10
 
 # The workflow, its signals and its updates are all dynamic, and so receive their arguments raw.
 # With typed arguments, a body that does not fit is dropped in silence or fails every task.
-@workflow.defn(dynamic=True)
+@workflow.defn(dynamic=True, sandboxed=False)
 class AgentRun:
     def __init__(self) -> None:
         self.journal = Journal()

@@ -1,6 +1,8 @@
 """From a request to a run. A request that cannot be served fails the workflow, here and only here."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -13,6 +15,7 @@ from stepwell.schemas.base import Json, explain
 from stepwell.schemas.payloads import receive, unpack
 from stepwell.schemas.request import Request
 from stepwell.schemas.state import Change
+from stepwell.workflows import thinking
 from stepwell.workflows.work import Failed, Terms, Work, as_code
 
 
@@ -23,9 +26,7 @@ async def begin(work: Work, args: Sequence[RawValue]) -> None:
             parent, args = unpack(ev.Parentage, args[1]), args[:1]
         request = Request.model_validate(receive(args, limits.PAYLOAD_BYTES))
         earlier = await _what_came_before(work, request)
-        job = jobs.StartJob(agent=request.agent, request=request)
-        terms = Terms(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
-        start = await work.do(jobs.START, job, jobs.StartResult, terms)
+        start = await _load_agent(work, request)
     except ValueError as error:
         raise _refusal(f"The request is malformed: {explain(error)}") from None
     except Failed as error:
@@ -48,7 +49,17 @@ async def begin(work: Work, args: Sequence[RawValue]) -> None:
     if earlier.inherited:
         work.record(earlier.inherited)
     if not work.run.heard:
-        work.record(hearing.heard(work.run, request.input, start.screened))
+        screened = start.screened or await thinking.screen(work, request.input)
+        work.record(hearing.heard(work.run, request.input, screened))
+
+
+async def _load_agent(work: Work, request: Request) -> jobs.StartResult:
+    """This worker is asked first, which saves a round trip. Another may have what it lacks."""
+    job = jobs.StartJob(agent=request.agent, request=request)
+    terms = Terms(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
+    with suppress(Failed):
+        return await work.do_inline(jobs.START, job, jobs.StartResult, replace(terms, timeout=3))
+    return await work.do(jobs.START, job, jobs.StartResult, terms)
 
 
 async def _what_came_before(work: Work, request: Request) -> jobs.Earlier:

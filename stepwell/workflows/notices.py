@@ -18,7 +18,7 @@ from stepwell.schemas.run import Run
 from stepwell.workflows.journal import Journal
 
 
-@workflow.defn(name=NOTICE_WORKFLOW)
+@workflow.defn(name=NOTICE_WORKFLOW, sandboxed=False)
 class Delivery:
     @workflow.run
     async def run(self, job: RawValue) -> None:

@@ -99,7 +99,8 @@ class Work:
 
     async def do_inline(self, name: str, job: jobs.Job, answer: type[W], terms: Terms) -> W:
         """One attempt, as a local activity. Its input misses history, so it carries no events."""
-        self.journal.point(job, for_model=False)
+        if terms.context:
+            self.journal.point(job, for_model=False)
         handle = workflow.start_local_activity(
             name,
             pack(job),

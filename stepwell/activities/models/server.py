@@ -9,12 +9,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
+from pydantic_core import to_json
 
 from stepwell.activities.models.faults import Fault, fault_in
 from stepwell.activities.models.raw import RawReply
 from stepwell.activities.models.reading import Reader
 from stepwell.schemas import limits
-from stepwell.schemas.base import Json, dumps
+from stepwell.schemas.base import Json
 
 OPENAI = "https://api.openai.com/v1"
 ERROR_BYTES = 64 * limits.KB
@@ -56,7 +57,7 @@ class Server:
             response = await self._client.post(
                 path,
                 cast_to=httpx2.Response,
-                content=dumps(body).encode(),
+                content=to_json(body),
                 options={"headers": sent, "params": self._query},
                 stream=True,
             )
