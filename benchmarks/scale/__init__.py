@@ -1,0 +1,1 @@
+"""One worker under many runs and large ones, and what a run costs Temporal."""
