@@ -8,8 +8,10 @@ import gzip
 import json
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from temporalio import workflow
 
 from stepwell import Agent, Context, Model, User, tool
 from stepwell.activities.models import chat, decoding
@@ -18,7 +20,7 @@ from stepwell.activities.models.reading import Reader
 from stepwell.cli import exported
 from stepwell.client import cases
 from stepwell.console.pages.forms import form_of
-from stepwell.console.pages.timeline import evidence_of
+from stepwell.console.pages.timeline import evidence_of, timeline_of
 from stepwell.console.settings import Settings
 from stepwell.console.tokens import Verifier
 from stepwell.loop import (
@@ -42,6 +44,8 @@ from stepwell.schemas.state import Change, Fact, Flag, State
 from stepwell.store import Store, tables
 from stepwell.telemetry import content
 from stepwell.testing import call
+from stepwell.workflows import delegating
+from stepwell.workflows.handover import Relay
 from stepwell.workflows.mail import Mail
 from tests.console.kit import TRUST, bearer, idle
 from tests.helpers import SUPPORT, Shop, agent, events, finish, handle_of, review_of, seen, start
@@ -295,6 +299,29 @@ def test_the_state_keeps_100_facts_and_30_of_each_other_list_and_shows_30_facts(
     assert (shown.count(" = "), "f0 = " in shown) == (30, not over)
 
 
+def history_of(monkeypatch, events, size):
+    info = SimpleNamespace(
+        get_current_history_length=lambda: events, get_current_history_size=lambda: size
+    )
+    monkeypatch.setattr(workflow, "info", lambda: info)
+
+
+@pytest.mark.parametrize("at", [(4000, 0, 0), (0, 3 * MB, 0), (0, 0, 1000)])
+def test_a_run_continues_as_new_after_4000_events_3_mb_or_1000_signals(monkeypatch, at):
+    work = SimpleNamespace(
+        run=Journal(spec_for(agent())).run, journal=SimpleNamespace(listeners=[])
+    )
+    for (length, size, turns), due in (([max(n - 1, 0) for n in at], False), (at, True)):
+        history_of(monkeypatch, length, size)
+        assert Relay(work, None, SimpleNamespace(turns=turns), None).due() == due
+
+
+def test_a_child_may_fill_its_parents_history_to_40_000_events_or_36_mb(monkeypatch):
+    for length, size, full in ((40_000, 36 * MB, False), (40_001, 0, True), (0, 36 * MB + 1, True)):
+        history_of(monkeypatch, length, size)
+        assert delegating._history_is_full() == full
+
+
 def result_of(journal):
     journal.record(stopping.cancelled(""))
     return ending.ended(journal.run).result
@@ -409,6 +436,12 @@ def test_a_form_has_groups_of_12_fields_and_3_levels():
     assert kinds(dict.fromkeys("abcdefghijklm", "x")) == ["json"]
     assert kinds({"b": {"c": {"d": "x"}}}) == ["group", "group", "group", "text"]
     assert kinds({"b": {"c": {"d": {"e": "x"}}}}) == ["group", "group", "group", "json"]
+
+
+def test_a_timeline_has_200_events_a_page():
+    told = ev.Told(text="Hurry.")
+    pages = [timeline_of([told] * count, None, lambda key, **_: key).pages for count in (200, 201)]
+    assert pages == [1, 2]
 
 
 def test_a_span_has_8000_characters_of_a_text_and_a_timeline_4000():

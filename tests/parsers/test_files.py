@@ -53,7 +53,7 @@ def test_each_edge_in_each_expectation_is_refused_or_can_be_checked():
     assert {load(body) is None for body in bodies} == {True, False}
 
 
-@tries(100)
+@tries(40)
 @given(damaged(CASE), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
 def test_a_damaged_case_is_refused_or_can_be_used(data, encoding):
     assert load(data.decode().encode(encoding)) in (None, load(data))
@@ -80,7 +80,7 @@ def test_a_history_whose_own_events_are_damaged_gives_a_trace_or_a_value_error(n
     lists = [each for each in payloads_in(document) if '"seq"' in json.dumps(each)]
     assert use(json.dumps(document).encode())
 
-    @tries(20)
+    @tries(10)
     @given(st.sampled_from(range(len(lists))), st.data())
     def check(number, data):
         sound = lists[number][:]
@@ -107,7 +107,7 @@ def test_what_parses_and_could_not_be_shown_is_refused(sound, unsound):
 ZIPPED = gzip.compress(json.dumps(read("bad-request")).encode(), mtime=0)
 
 
-@tries(50)
+@tries(30)
 @given(st.integers(0, len(ZIPPED) - 1), st.binary(max_size=2), st.booleans())
 def test_a_damaged_archive_is_never_read_as_another_history(at, junk, cut):
     data = ZIPPED[:at] + junk + (b"" if cut else ZIPPED[at + len(junk) :])

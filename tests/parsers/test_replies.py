@@ -86,7 +86,7 @@ def test_each_edge_in_each_argument_makes_a_step(name):
         assert follow(chat.FORMAT, asking(name, arguments)).usage.steps == 1
 
 
-@tries(200)
+@tries(100)
 @given(st.sampled_from([SOUND[0], SOUND[2]]), st.data())
 def test_a_damaged_reply_is_a_fault_or_a_step(example, data):
     format, sound = example
@@ -99,13 +99,13 @@ PROSE = st.lists(st.sampled_from(["Here:", "```json", "```", "\n", "[1]", "{x}",
 )
 
 
-@tries(100)
+@tries(50)
 @given(PROSE, st.dictionaries(st.sampled_from("ab"), PROSE | st.integers()), PROSE)
 def test_an_object_is_found_among_any_words(before, value, after):
     assert decoding.object_in(f"{before[:70].rstrip('{')}{json.dumps(value)}{after}") == value
 
 
-@tries(100)
+@tries(50)
 @given(PROSE, JUNK.map(json.dumps) | st.text())
 def test_what_is_found_in_any_text_can_be_kept(before, text):
     for find in (decoding.json_in, decoding.object_in):

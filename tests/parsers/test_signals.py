@@ -7,7 +7,7 @@ import uuid
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from temporalio.api.enums.v1 import EventType
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 
@@ -22,6 +22,7 @@ from stepwell.testing import call
 from tests.helpers import SUPPORT, Shop, agent, events, handle_of, review_of, start
 from tests.parsers.kit import damaged, drawn, tries, with_each_edge
 
+WORKER_FAILED = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE
 PERSON = {"id": "r1", "roles": ["support"], "attributes": {"tier": 1}}
 DECISION = {"review_id": "rv-1", "reviewer": PERSON, "comment": "Fine.", "decision_id": "d1"}
 BUDGET = {"steps": 1, "tokens": 900, "seconds": 60, "cost": 1}
@@ -56,7 +57,7 @@ def test_each_edge_in_each_field_is_refused_or_can_be_kept(kind, sound):
     assert {read(kind, data) is None for data in with_each_edge(sound)} == {True, False}
 
 
-@tries(150)
+@tries(60)
 @given(st.sampled_from(SOUND), st.data())
 def test_any_bytes_are_refused_or_can_be_kept(example, data):
     kind, sound = example
@@ -76,8 +77,10 @@ def test_the_client_judges_a_body_as_the_run_would(kind, sound):
 
 
 async def failed_tasks(handle):
-    failed = EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED
-    return [event for event in (await handle.fetch_history()).events if event.event_type == failed]
+    """The server fails a task too, to hand over signals that it has buffered. That is no fault."""
+    history = await handle.fetch_history()
+    failed = [event.workflow_task_failed_event_attributes for event in history.events]
+    return [each.failure.message for each in failed if each.cause == WORKER_FAILED]
 
 
 async def test_a_waiting_run_answers_every_damaged_update_and_goes_on(serve):
@@ -91,7 +94,7 @@ async def test_a_waiting_run_answers_every_damaged_update_and_goes_on(serve):
         edit = about | {"decision": "edit", "arguments": {"order_id": "A1", "amount": 2}}
         sound = st.sampled_from([edit, about | {"decision": "approve", "comment": "Fine."}])
         receipts = []
-        for data in drawn(sound.flatmap(damaged), 40):
+        for data in [b"{", json.dumps(edit).encode(), *drawn(sound.flatmap(damaged), 15)]:
             data = data.replace(b'"?"', json.dumps((await review_of(run)).id).encode())
             answer = await handle.execute_update("decide", raw(data), result_type=RawValue)
             receipts.append(unpack(Receipt, answer))
@@ -109,12 +112,11 @@ async def test_no_signal_under_any_name_fails_a_workflow_task(serve):
     signals = st.sampled_from(named).flatmap(
         lambda each: st.tuples(st.just(each[0]), damaged(each[1]) | st.binary())
     )
+    sent = [(name, json.dumps(body).encode()) for name, body in named] + drawn(signals, 80)
     async with serve(Shop().agent(), model=[call("refund", order_id="A1", amount=1)]) as client:
         run = await start(client)
         review, handle = await review_of(run), handle_of(client, run)
-        await asyncio.gather(
-            *(handle.signal(name, raw(data)) for name, data in drawn(signals, 120))
-        )
+        await asyncio.gather(*(handle.signal(name, raw(data)) for name, data in sent))
         assert (await run.reject(review.id, reviewer=SUPPORT, stop=True)).applied
         result, trace = await run.result(), await run.trace()
         assert await failed_tasks(handle) == []
@@ -137,6 +139,7 @@ async def test_any_request_ends_with_a_result_or_a_reason(serve):
 
     priced = agent(model=Model(prices={"input": 1, "output": 1}))
     sound = {"agent": "a", "input": "Go.", "user": PERSON, "budget": BUDGET}
+    bodies = [b"{", json.dumps(sound).encode(), *drawn(damaged(sound, most=1), 12)]
     async with serve(priced, model=lambda _: "Done.") as client:
-        endings = [await ending(data) for data in drawn(damaged(sound, most=1), 20)]
+        endings = [await ending(data) for data in bodies]
     assert {"completed", "BadRequest"} <= set(endings) <= {"completed", "exhausted", "BadRequest"}

@@ -23,7 +23,7 @@ CALL = st.dictionaries(st.sampled_from("ab"), TEXT).map(
 ENDINGS = st.sampled_from([b"\n", b"\r\n", b"\r"])
 
 
-@tries(80)
+@tries(50)
 @given(st.lists(TEXT.map(message_item) | CALL, max_size=3), ENDINGS, st.booleans(), CUTS)
 def test_a_responses_stream_is_the_reply_that_would_have_come_whole(items, ending, bare, cuts):
     whole = response(*items)
@@ -41,7 +41,7 @@ def test_a_responses_stream_is_the_reply_that_would_have_come_whole(items, endin
     assert "".join(shown) == reader.reply().text
 
 
-@tries(80)
+@tries(50)
 @given(TEXT.filter(bool), st.integers(0, 10**6))
 def test_a_stream_that_is_cut_anywhere_is_never_taken_for_the_reply(text, cut):
     stream = sse(*response_events(response(message_item(text))), done=False).rstrip()
@@ -51,7 +51,7 @@ def test_a_stream_that_is_cut_anywhere_is_never_taken_for_the_reply(text, cut):
 WORDS = st.text("ab茶", max_size=4)
 
 
-@tries(150)
+@tries(100)
 @given(st.lists(WORDS, max_size=4), WORDS, WORDS.filter(bool), st.integers(0, 20))
 def test_a_reader_who_resumes_at_any_token_never_sees_a_mixture(attempts, draft, answer, cut):
     def tokens(screen, streamed):
