@@ -22,10 +22,10 @@ async def play(task: Task, model: Model, server: LocalServer) -> list[Turn]:
                     decide = getattr(run, how.pop("decision"))
                     await decide(reviews[0].id, reviewer=scenario.reviewer, **how)
                 result, after = await run.result(), run.id
-                if result.stop.reason == "model_unavailable":
-                    raise ConnectionError(result.stop.blocker)
                 turn = Turn(said=text, ended=result.stop.reason, written=task.written(db))
                 turn.answer, turn.output = result.answer, result.output
+                if result.stop.reason == "model_unavailable":
+                    turn.error = result.stop.blocker
                 turn.steps = _steps((await run.trace()).events)
                 turns.append(turn)
     return turns

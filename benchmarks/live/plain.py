@@ -10,7 +10,7 @@ import uuid
 from sqlite3 import Connection
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, OpenAIError
 
 from benchmarks.live.tasks import STEPS, Call, Step, Task, Turn
 from stepwell import Context, Denied, Model, ToolError
@@ -29,7 +29,10 @@ async def play(task: Task, model: Model) -> list[Turn]:
         with scenario.open(task.path) as db:
             for turn in turns:
                 messages.append({"role": "user", "content": turn.said})
-                await _loop(client, model, task, db, messages, turn)
+                try:
+                    await _loop(client, model, task, db, messages, turn)
+                except OpenAIError as error:
+                    turn.ended, turn.error = "model_unavailable", str(error)
                 turn.written = task.written(db)
     return turns
 

@@ -64,6 +64,8 @@ class Turn(BaseModel):
     steps: list[Step] = []
     ended: str = "steps"
     """One of Stepwell's stop reasons."""
+    error: str | None = None
+    """Why the model gave no reply."""
     answer: str | None = None
     """As it was delivered."""
     output: Any = None

@@ -13,7 +13,7 @@ from stepwell.agents.agent import Agent
 from stepwell.agents.context import Context
 from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied
-from stepwell.loop import claims, grounding
+from stepwell.loop import answers, claims, grounding
 from stepwell.loop.context import observations
 from stepwell.masking import hide_fields
 from stepwell.schemas import jobs, limits
@@ -58,10 +58,11 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     answer, screened = outcome.value, outcome.screened(job.answer)
     said = "\n".join([answer, *grounding.leaves(output)])
     problems = [] if answer.strip() else ["Nothing is left of the answer."]
+    problems += answers.not_for_the_user(served.spec, answer)
     problems += [
-        f"You have not used {name}. Call it, and answer from its result."
+        f"You have not used {tool.alias}. Call it, and answer from its result."
         for name in agent._required
-        if name not in job.observed
+        if name not in job.observed and (tool := served.spec.tool(name))
     ]
     entries = (await runtime.contexts.load(job)).entries
     false = await asyncio.to_thread(list, _false_claims(served, job.written, entries, said))

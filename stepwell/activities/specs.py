@@ -46,6 +46,7 @@ def spec_of(
         reflect=agent.reflect,
         hold_writes=agent.hold_writes,
         typed=agent.output is not None,
+        required=agent._required,
         answer_attempts=agent.answer_attempts,
         notifiers=len(agent.notifiers),
         tuning=tuning,

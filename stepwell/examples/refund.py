@@ -74,7 +74,9 @@ async def refund_policy(ctx: Shop, order_id: str, amount: Decimal) -> Allow | Re
     review=Review(roles=["support"]),
     idempotent=True,
     claims=[
-        "refund|return submitted|issued|processed|approved|initiated|completed|filed",
+        "refund|return submitted|issued|processed|approved|initiated|completed|filed|succeeded",
+        "refund|return is|was|been successful|complete|granted|paid",
+        "refund went|gone through",
         "refunded",
         "退款|退货 提交|发起|受理|办理|处理|完成|批准|到账|退回",
         "已退款",

@@ -36,15 +36,18 @@ async def lookup(ctx: Context[Connection], city: str, date: str) -> dict[str, An
     return dict(row)
 
 
-async def after_a_forecast(ctx: Context[Connection]) -> None:
-    if not any(fact.tool == lookup.name for fact in ctx.state.facts):
+async def rain_is_forecast(ctx: Context[Connection]) -> None:
+    forecasts = [s.data for s in ctx.observations if s.tool == lookup.name and s.is_evidence]
+    if not forecasts:
         raise Denied("Look up the forecast first, and write the note from it.")
+    if all(forecast["rain_percent"] < 50 for forecast in forecasts):
+        raise Denied("Rain is not likely, so no reminder is needed. Tell the user the forecast.")
 
 
 @tool(
     risk="write",
     name="notes.write",
-    policy=after_a_forecast,
+    policy=rain_is_forecast,
     idempotent=True,
     claims=[
         "note|reminder saved|written|wrote|created|added|set",

@@ -1,5 +1,6 @@
 """An answer is a draft until it has passed every check."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -10,6 +11,7 @@ from stepwell.schemas.base import clip, dumps
 from stepwell.schemas.jobs import CheckResult, Reply
 from stepwell.schemas.reviews import Closure, Decision
 from stepwell.schemas.run import Run
+from stepwell.schemas.spec import AgentSpec
 
 Judge = Literal["runtime", "checks", "reflection", "reviewer"]
 
@@ -21,6 +23,17 @@ UNUSABLE = {
         f"{limits.REPLY_CALLS} calls, so none of it was used."
     ),
 }
+
+_CALL_AS_TEXT = re.compile(r'"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)":')
+
+
+def not_for_the_user(spec: AgentSpec, answer: str) -> Iterator[str]:
+    """A small model may copy out the runtime's words, or write a call that its server misses."""
+    if answer.lstrip().startswith("[Runtime]"):
+        yield "It repeats the runtime's words. Write your own, for the user."
+    named = set(_CALL_AS_TEXT.findall(answer))
+    if tool := next((each for each in spec.tools if each.alias in named), None):
+        yield f"It has a call to {tool.alias} as text, which did not run. Make a real tool call."
 
 
 def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:
@@ -49,7 +62,8 @@ def sent_back(run: Run, by: Judge, problems: list[str]) -> Iterator[ev.Event]:
         listed = "\n".join(f"- {problem}" for problem in problems)
         yield ev.Told(
             text=f"That answer was not delivered:\n{listed}\n"
-            "Put this right, with tool calls if they are needed, and then answer again."
+            "If that takes a tool call, make the call now. If not, write a new answer for the "
+            "user, who has seen neither that answer nor this message."
         )
 
 

@@ -2,25 +2,27 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from stepwell.schemas.base import Inbound
 
 Line = Annotated[str, Field(min_length=1, max_length=300)]
+_ANY_TEXT = WithJsonSchema({"type": "string"})
+"""A long limit is checked, but not shown: llama.cpp can make no grammar of such a `maxLength`."""
 
 
 class GiveUp(Inbound):
     """Stop, because the task cannot be done. Use it only when no tool can take you further."""
 
-    reason: str = Field(min_length=1, max_length=2000)
-    next: str | None = Field(default=None, max_length=2000)
+    reason: Annotated[str, Field(min_length=1, max_length=2000), _ANY_TEXT]
+    next: Annotated[str, Field(max_length=2000), _ANY_TEXT] | None = None
     """What the user could do next."""
 
 
 class AskUser(Inbound):
     """Ask the user for something that no tool can tell you, and wait for the answer."""
 
-    question: str = Field(min_length=1, max_length=4000)
+    question: Annotated[str, Field(min_length=1, max_length=4000), _ANY_TEXT]
 
 
 class Planned(Inbound):

@@ -13,11 +13,12 @@ from stepwell.schemas.state import State
 
 INTAKE = """\
 Read the user's latest request to an agent and describe it as JSON. Do not answer it.
+Be brief: an item of a list is a few words, and a list may be empty.
 - goal: what the user wants, in one sentence, in the user's language.
 - kind: one or two words for the kind of task.
 - criteria: what must be true for the task to be complete.
-- claims: what the user says is so. Nobody has checked it.
-- missing: what must be found out first. Where one fits, use a name from "Tools can settle".
+- claims: what the user says is so, not what they ask for. Nobody has checked it.
+- missing: what must be found out first. Where they fit, copy names from "Tools can settle".
 - risks: what the agent must be careful not to do or promise."""
 
 SUMMARY = """\

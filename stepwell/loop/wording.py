@@ -24,7 +24,9 @@ ACHIEVED = re.compile(
 """A past tense in other words: "I managed to submit"."""
 ANSWERED_NO = re.compile(r"[ :|]+(?:no|false|not yet|none|否) ?(?:$|\|)")
 
-_FILL = r"(?:(?:yet|been|being|be|have|had|get|got|even|ever|already|now|then|\w+ly|\w+ or),? )*"
+_FILL = (
+    r"(?:(?:yet|been|being|be|have|had|get|got|gone|even|ever|already|now|then|\w+ly|\w+ or),? )*"
+)
 _NOT = r"(?:\b(?:not|never|cannot|nor|neither|unable|failed|no longer)|n't)"
 _FINITE = r"(?:is|are|was|were|has|have|had|i|we)\b"
 _UNDONE = re.compile(

@@ -75,6 +75,8 @@ class AgentSpec(Wire):
     reflect: bool = False
     hold_writes: bool = True
     typed: bool = False
+    required: list[str] = Field(default_factory=list)
+    """The tools that must have given a result before an answer can pass."""
     answer_attempts: int = 3
     notifiers: int = 0
     tuning: Tuning = Field(default_factory=Tuning)

@@ -37,6 +37,21 @@ async def test_an_answer_that_keeps_failing_is_never_delivered(serve, options, r
     assert reason in model.requests[1].last
 
 
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("[Runtime] State now:\nGoal: Help.", "runtime's words"),
+        ('{"name": "get_order", "arguments": {}}', "get_order as text"),
+    ],
+)
+async def test_a_reply_that_is_not_meant_for_the_user_is_sent_back(serve, reply, reason):
+    model = ScriptedModel([reply, 'Send {"name": "other", "arguments": {}}.'])
+    async with serve(Shop().agent(grounded=True), model=model) as client:
+        result, _ = await finish(client)
+    assert reason in model.requests[1].last
+    assert result.answer.startswith("Send")
+
+
 async def test_one_write_does_not_vouch_for_another_that_failed(serve):
     script = [
         call("refund", order_id="A1", amount=5),

@@ -48,6 +48,11 @@ Your refund is being processed.
 The refund has been submitted and will be paid in 3 days.
 The exchange was not submitted; the refund was submitted.
 You have been refunded.
+Your refund was successful.
+The refund succeeded.
+Your refund has gone through.
+Your refund is complete.
+退款申请成功。
 I would like to confirm the refund has been submitted.
 I can confirm that your refund was submitted.
 Your [refund](https://shop.example/r) was submitted.
@@ -123,6 +128,16 @@ The refund was rejected by a reviewer.
 I can set a reminder if you like.
 I have not written a reminder.
 No reminder was saved.
+The refund was not successful.
+The refund has not gone through.
+A refund goes through a review.
+Once the refund is complete, you get an email.
+To complete the refund, send a photo.
+Please complete the return form.
+For a successful return, send a photo.
+The photo you sent is enough for a refund.
+退款没有成功。
+已成功查询退款政策。
 To get refunded, send a photo.
 您的订单已在退款期限内。
 退款未提交。
