@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 3
 
-.PHONY: help install demo test race chaos live lint format pins
+.PHONY: help install demo test race scale chaos live lint format pins
 
 help:
 	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
@@ -13,6 +13,7 @@ help:
 	@echo "make chaos    500 refund runs under faults (ARGS=--help for more)"
 	@echo "make live     the scenarios on the configured model, beside a plain loop (ARGS=--help)"
 	@echo "make race     speed beside other runtimes, which go into $(VENV)-race"
+	@echo "make scale    one worker under thousands of runs, and large ones"
 	@echo "make lint     ruff, mypy and import-linter"
 	@echo "make format   let ruff mend what it can"
 	@echo "make install  only build $(VENV)"
@@ -39,6 +40,9 @@ race: install
 	@test -d $(VENV)-race || $(BIN)/uv venv --quiet -p $(BIN)/python $(VENV)-race
 	@$(BIN)/uv pip install --quiet -p $(VENV)-race/bin/python -r benchmarks/race/requirements.txt -e .
 	$(VENV)-race/bin/python -m benchmarks.race $(ARGS)
+
+scale: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
-from temporalio.api.enums.v1 import EventType
+from temporalio.api.enums.v1 import EventType, TimeoutType
 from temporalio.api.history.v1 import HistoryEvent
 
 from benchmarks.scale.rig import REVIEWER, Rig, each, rigged
@@ -66,14 +67,15 @@ async def _inbox(rig: Rig) -> list[PendingReview]:
 
 
 async def in_flight(runs: int) -> bool:
-    errand = Errand(steps=5, seconds=2)
+    errand = Errand(steps=3, seconds=2)
 
     async def history(run: Run) -> Sequence[HistoryEvent]:
         return (await rig.client.temporal.get_workflow_handle(run.id).fetch_history()).events
 
     async with rigged() as rig:
         began, cpu = time.monotonic(), rig.cpu_seconds()
-        done = await each([errand] * runs, rig.complete, runs)
+        started = await each([errand] * runs, rig.start, AT_ONCE)
+        done = await each(started, partial(rig.complete, errand), AT_ONCE)
         seconds, cpu = time.monotonic() - began, rig.cpu_seconds() - cpu
         memory = rig.worker.memory_info().rss
         histories = await each(done, history, 10)
@@ -95,5 +97,7 @@ def _trouble(event: HistoryEvent) -> str | None:
     """An activity's attempts leave no events of their own, only a count."""
     if event.activity_task_started_event_attributes.attempt > 1:
         return "ACTIVITY_RETRIED"
+    if kind := event.workflow_task_timed_out_event_attributes.timeout_type:
+        return f"WORKFLOW_TASK_{TimeoutType.Name(kind)}"
     name = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_")
     return name if name.endswith(("TIMED_OUT", "FAILED")) else None

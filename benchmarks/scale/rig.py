@@ -27,9 +27,12 @@ REVIEWER = User(id="reviewer", roles=["support"])
 
 
 class MeteredServer(LocalServer):
+    """With no eager activities, as on a stock server: what cannot be served yet waits in a queue."""
+
     def _flags(self) -> list[str]:
         self.metrics_port = free_port()
-        return [*super()._flags(), f"--metrics-port={self.metrics_port}"]
+        flags = [flag for flag in super()._flags() if "ActivityEagerExecution" not in flag]
+        return [*flags, f"--metrics-port={self.metrics_port}"]
 
 
 @dataclass
@@ -42,8 +45,8 @@ class Rig:
     async def start(self, errand: world.Errand) -> Run:
         return await self.client.start("clerk", errand.input, user=User(id="customer"))
 
-    async def complete(self, errand: world.Errand) -> Run:
-        run = await self.start(errand)
+    async def complete(self, errand: world.Errand, run: Run | None = None) -> Run:
+        run = run or await self.start(errand)
         if (answer := (await run.result()).answer) != errand.answer:
             raise RuntimeError(f"{run.id} answered {answer!r}")
         return run

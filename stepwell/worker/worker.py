@@ -48,6 +48,7 @@ class Worker:
         cached_runs: Runs kept in memory. Another is replayed when it next has work.
         cached_context_bytes: Contexts kept in memory. Another is fetched from its run.
         heartbeat_timeout: How long a silent worker holds an activity, for runs that start here.
+            It holds a run's next move for half as long.
         history_events: Runs that start here continue as new after this many history events.
         sweep_interval: How often the store is repaired from the histories.
 
@@ -120,6 +121,7 @@ class Worker:
         return await self._stack.__aexit__(*error)
 
     def _temporal_worker(self, runtime: Runtime) -> temporal_worker.Worker:
+        silence = timedelta(seconds=self._tuning.heartbeat_timeout)
         return temporal_worker.Worker(
             self._temporal,
             task_queue=self.task_queue,
@@ -128,9 +130,11 @@ class Worker:
             interceptors=[Carrying()],
             max_cached_workflows=self._cached_runs,
             max_concurrent_activities=self._max_activities,
+            # Far more than for activities, so that under overload it is activities that queue.
+            workflow_task_poller_behavior=temporal_worker.PollerBehaviorSimpleMaximum(40),
             graceful_shutdown_timeout=timedelta(seconds=self._drain),
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-            max_heartbeat_throttle_interval=timedelta(seconds=self._tuning.heartbeat_timeout / 4),
+            sticky_queue_schedule_to_start_timeout=silence / 2,
+            max_heartbeat_throttle_interval=silence / 4,
         )
 
 
