@@ -37,7 +37,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Action, Call, Observation
 from stepwell.schemas.jobs import CallResult, Reply
 from stepwell.schemas.notes import Note
-from stepwell.schemas.payloads import checked, raw
+from stepwell.schemas.payloads import checked, raw, receive
 from stepwell.schemas.request import Message, Request
 from stepwell.schemas.reviews import Decision, Hold, Rule
 from stepwell.schemas.state import Change, Fact, Flag, State
@@ -139,6 +139,18 @@ async def test_a_decision_of_256_kb_and_a_run_id_of_255_bytes(serve):
         refused = await handle_of(client, run).execute_update("decide", raw(past.to_bytes()))
     assert "no open review" in judged.reason
     assert (refused["applied"], "256 KB" in refused["reason"]) == (False, True)
+
+
+def test_64_kb_of_json_outside_the_strings():
+    def body(spaces):
+        return [raw(b'{"text":"' + b"x" * 100 * KB + b'"' + b" " * spaces + b"}")]
+
+    assert len(receive(body(64 * KB - 3), 256 * KB)["text"]) == 100 * KB
+    with pytest.raises(ValueError, match="64 KB outside its strings"):
+        receive(body(64 * KB - 2), 256 * KB)
+    edit = {"decision": "edit", "review_id": "r", "reviewer": SUPPORT}
+    with pytest.raises(ValueError, match="64 KB outside its strings"):
+        checked(Decision, edit | {"arguments": {"a": [0] * 32 * KB}})
 
 
 async def test_an_input_at_its_limit_is_served_although_json_makes_it_six_times_as_long(serve):

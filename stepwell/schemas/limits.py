@@ -14,6 +14,9 @@ DECISION_BYTES = 256 * KB
 INBOX_BYTES = 384 * KB
 INBOX_MESSAGES = 100
 
+STRUCTURE_BYTES = 64 * KB
+"""Of a request, signal or update: all of its JSON but the strings."""
+
 INLINE_RESULT_BYTES = 32 * KB
 """A longer tool result goes to the store, and history gets an excerpt."""
 

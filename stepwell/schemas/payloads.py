@@ -62,11 +62,19 @@ def checked(kind: type[W], fields: dict[str, Any], most: int = limits.PAYLOAD_BY
     plain = {k: v.model_dump() if isinstance(v, Wire) else v for k, v in fields.items()}
     try:
         value = kind.model_validate(tidy(plain, limits.ARGUMENT_DEPTH + 1))
-        if len(value.to_bytes()) > most:
-            raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
+        _weigh(value.to_bytes(), most)
     except ValueError as error:
         raise ValueError(explain(error)) from None
     return value
+
+
+def _weigh(data: bytes, most: int) -> None:
+    """Only text may be large. Parsing very many small values can outlast a workflow task."""
+    if len(data) > most:
+        raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
+    structure = limits.STRUCTURE_BYTES
+    if len(data) > structure and len(_STRING.sub(b"", data)) > structure:
+        raise ValueError(f"the body has over {structure // limits.KB} KB outside its strings")
 
 
 def receive(args: Sequence[RawValue], most: int) -> dict[str, Any]:
@@ -78,12 +86,7 @@ def receive(args: Sequence[RawValue], most: int) -> dict[str, Any]:
     payload = args[0].payload
     if payload.metadata.get("encoding") != b"json/plain":
         raise ValueError("expected a JSON object, in a payload with the encoding json/plain")
-    if len(payload.data) > most:
-        raise ValueError(f"the body is over the limit of {most // limits.KB} KB")
-    # Only text is ever large. Megabytes of small values take longer than a workflow task may.
-    large = len(payload.data) > limits.DECISION_BYTES
-    if large and len(_STRING.sub(b"", payload.data)) > 4 * limits.USER_BYTES:
-        raise ValueError("the body holds too many values")
+    _weigh(payload.data, most)
     body = loads(payload.data, limits.ARGUMENT_DEPTH + 1)
     if not isinstance(body, dict):
         raise ValueError("expected a JSON object")

@@ -22,7 +22,7 @@ from stepwell.workflows.display import Display
 from stepwell.workflows.mail import Mail
 from stepwell.workflows.work import Failed, Terms, Work
 
-TASK_BYTES, TICKET_BYTES = 256 * limits.KB, 512
+TASK_BYTES, TICKET_BYTES = 64 * limits.KB, 512
 """How much one workflow task may judge, and what a ticket counts for beyond its body."""
 
 

@@ -14,7 +14,7 @@ from tests.helpers import SUPPORT, Shop, events, handle_of, review_of, start
 FLOODS = {
     "many": [{"text": "x" * 3700}] * 100 + [{"text": "More."}] * 2900,
     "a long key over a list": [{"k" * 1_800_000: [0] * 30_000}] * 3,
-    "long lists": [{"text": [[]] * 600_000}, *[{"text": [[]] * 80_000}] * 12],
+    "long lists": [{"text": [[]] * 600_000}, *[{"text": [[]] * 21_000}] * 12],
 }
 
 
