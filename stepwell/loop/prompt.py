@@ -51,6 +51,8 @@ class Prompt:
     tools: list[Json]
     schema: Json | None = None
     """The JSON Schema that the reply must follow."""
+    must_call: bool = False
+    """The model has answered in words where only a call can do, so its server is to insist."""
 
 
 def spec_of(entries: Sequence[ev.Entry]) -> AgentSpec:
@@ -68,21 +70,27 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
     aliases = {tool.name: tool.alias for tool in spec.tools}
     results = {e.observation.id: e.observation for e in entries if isinstance(e, ev.Observed)}
     out_of_sight = any(seen.blob for seen in results.values())
+    spoke = sent_back = wrapping_up = False
     for entry in entries:
         if isinstance(entry, ev.Decided):
+            spoke, sent_back = not entry.calls, False
             messages += _reply(entry, results, aliases, entry.endpoint == endpoint)
         elif isinstance(entry, ev.Said):
+            spoke = sent_back = wrapping_up = False
             if messages[-1]["role"] == "tool":  # Some servers refuse a user message here.
                 messages.append({"role": "assistant", "content": "I have those results."})
             _append(messages, _quoted(entry.text))
         elif isinstance(entry, ev.Told):
+            sent_back, wrapping_up = spoke, wrapping_up or entry.about == "budget"
             _append(messages, _ours(entry.text))
         elif isinstance(entry, ev.Recap) and entry.conclusions:
             out_of_sight = True
             _append(messages, _ours(f"Notes on what came before:\n{entry.conclusions}"))
+    seen = list(results.values())
+    due = None if wrapping_up else _due(spec, state, seen, whole=not out_of_sight)
     if summary := short_form(state):
-        cue = _cue(spec, state, list(results.values()), whole=not out_of_sight)
-        _append(messages, _ours(f"State now:\n{summary}\n\nDo not repeat the state. {cue}"))
+        cue = f"Do not repeat the state. {_cue(spec, due)}"
+        _append(messages, _ours(f"State now:\n{summary}\n\n{cue}"))
     tools = [
         {
             "type": "function",
@@ -91,19 +99,25 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
         for t in spec.tools
         if out_of_sight or not t.archive
     ]
-    return Prompt(messages, tools)
+    return Prompt(messages, tools, must_call=sent_back and bool(due or spec.typed))
 
 
-def _cue(spec: AgentSpec, state: State, seen: list[Observation], *, whole: bool) -> str:
-    """What to do next. If the state has the last word, a small model only copies it out."""
+def _due(spec: AgentSpec, state: State, seen: list[Observation], *, whole: bool) -> str | None:
+    """A tool without which no answer can pass. None after a setback, which may rule it out."""
     if spec.plan and (state.replan or not state.plan):
-        return "Call update_plan now."
-    used = {each.tool for each in seen if each.is_evidence}
-    due = [step.tool for step in state.plan if step.status == "todo" and step.tool]
-    due += [name for name in spec.required if whole and name not in used]
-    smooth = not seen or (seen[-1].status in ("ok", "noted", "held") and not seen[-1].note)
-    if due and smooth and (tool := spec.tool(due[0])):
-        return f"You cannot answer yet: you need a result from {tool.alias}."
+        return "update_plan"
+    if seen and (seen[-1].status not in ("ok", "noted", "held") or seen[-1].note):
+        return None
+    names = [step.tool for step in state.plan if step.status == "todo" and step.tool]
+    if whole:
+        names += [n for n in spec.required if not any(s.tool == n and s.is_evidence for s in seen)]
+    return tool.alias if names and (tool := spec.tool(names[0])) else None
+
+
+def _cue(spec: AgentSpec, due: str | None) -> str:
+    """What to do next. If the state has the last word, a small model only copies it out."""
+    if due:
+        return f"You cannot answer yet: call {due} first."
     answer = "call final_answer" if spec.typed else "answer the user"
     return f"If the user's request needs another tool call, make it now. If not, {answer}."
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from stepwell import Check, Denied, Review, guardrail, requires, tool
-from stepwell.testing import ScriptedModel, call
+from stepwell.testing import ScriptedModel, call, fail
 from tests.helpers import SUPPORT, Shop, agent, events, finish, review_of, start
 from tests.reviews.kit import REFUND, commit_then_504, outcome_review
 
@@ -50,6 +50,19 @@ async def test_a_reply_that_is_not_meant_for_the_user_is_sent_back(serve, reply,
         result, _ = await finish(client)
     assert reason in model.requests[1].last
     assert result.answer.startswith("Send")
+
+
+async def test_a_model_that_answers_too_early_is_made_to_call_if_its_server_can(serve):
+    refusal = fail(400, "This model does not support tool_choice.")
+    script = ["Yes.", refusal, call("get_order", order_id="A1"), "In 30 days.", "Yes."]
+    model = ScriptedModel(script, intake={"goal": "Know.", "kind": "order"})
+    checked = Shop().agent(checks=[requires("get_order")], grounded=True, intake=True)
+    async with serve(checked, model=model) as client:
+        result, _ = await finish(client)
+    steps = [request for request in model.requests if request.purpose == "step"]
+    assert [each.body.get("tool_choice") for each in steps] == [None, "required", None, None, None]
+    assert ["call get_order first" in each.last for each in steps] == [True] * 3 + [False] * 2
+    assert result.answer == "Yes."
 
 
 async def test_one_write_does_not_vouch_for_another_that_failed(serve):

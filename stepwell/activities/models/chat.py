@@ -20,6 +20,8 @@ def request(prompt: Prompt, stream: bool) -> Json:
     body: Json = {"messages": prompt.messages}
     if prompt.tools:
         body["tools"] = prompt.tools
+    if prompt.must_call:
+        body["tool_choice"] = "required"
     if prompt.schema:
         body["response_format"] = {"type": "json_schema", "json_schema": prompt.schema}
     if stream:

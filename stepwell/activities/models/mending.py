@@ -47,6 +47,10 @@ def _free_text(body: Json) -> Json:
     return _without(body, "response_format") if loose else body
 
 
+def _free_choice(body: Json) -> Json:
+    return _without(body, "tool_choice") if body.get("tool_choice") == "required" else body
+
+
 def _replies(change: Callable[[Json], Json]) -> Callable[[Json], Json]:
     def changed(body: Json) -> Json:
         if "messages" not in body:
@@ -81,6 +85,7 @@ _LACKS_REASONING = (
 
 MENDS = (
     Mend("stream_options|include_usage", lambda body: _without(body, "stream_options")),
+    Mend("tool.choice", _free_choice),
     Mend(_FORMAT, _json_object),
     Mend(_FORMAT, _free_text),
     Mend("missing.{0,5}thought.signature", _replies(_signed)),

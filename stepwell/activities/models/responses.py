@@ -24,6 +24,8 @@ def request(prompt: Prompt, stream: bool) -> Json:
         body["tools"] = [
             {"type": "function", **tool["function"], "strict": False} for tool in prompt.tools
         ]
+    if prompt.must_call:
+        body["tool_choice"] = "required"
     if prompt.schema:
         body["text"] = {"format": {"type": "json_schema", **prompt.schema}}
     return body | {"stream": True} if stream else body
