@@ -14,9 +14,11 @@ from benchmarks.scale.rig import REVIEWER, Rig, each, rigged
 from benchmarks.scale.world import Errand
 from stepwell.client import PendingReview, Run
 from stepwell.schemas.limits import MB
+from tests.store.stories import sql
 
 MOST_MEMORY = 500 * MB
 AT_ONCE = 40
+MOST_SECONDS = 3600
 IDLE_SECONDS = 75
 """Long enough to include a sweep of the store."""
 
@@ -29,12 +31,6 @@ async def waiting(runs: int) -> bool:
             memory.append(rig.worker.memory_info().rss)
             await asyncio.sleep(0.2)
 
-    async def open_review(_: int) -> None:
-        run = await rig.start(errand)
-        async for event in run.events():
-            if event.type == "review_opened":
-                return
-
     async def approve(review: PendingReview) -> bool:
         run = rig.client.run(review.run_id)
         await run.approve(review.id, reviewer=REVIEWER)
@@ -43,7 +39,7 @@ async def waiting(runs: int) -> bool:
 
     async with rigged() as rig:
         watching, began = asyncio.create_task(watch()), time.monotonic()
-        await each(range(runs), open_review, AT_ONCE)
+        await _open_reviews(rig, errand, runs)
         print(f"{runs} runs reached their review in {time.monotonic() - began:.0f} s", flush=True)
         cpu = rig.cpu_seconds()
         await asyncio.sleep(IDLE_SECONDS)
@@ -55,6 +51,21 @@ async def waiting(runs: int) -> bool:
         print(f"The worker's peak was {max(memory) / MB:.0f} MB")
         watching.cancel()
     return finished == runs and max(memory) < MOST_MEMORY
+
+
+async def _open_reviews(rig: Rig, errand: Errand, runs: int) -> None:
+    """Runs come as fast as the worker takes them: never far ahead of those in the inbox."""
+    started = 0
+    async with asyncio.timeout(MOST_SECONDS):
+        while (opened := await _open_count(rig)) < runs:
+            more = min(runs, opened + 2 * AT_ONCE) - started
+            await each([errand] * more, rig.start, AT_ONCE)
+            started += more
+            await asyncio.sleep(0.2)
+
+
+async def _open_count(rig: Rig) -> int:
+    return int((await sql(rig.store, "SELECT count(*) FROM runs WHERE open_reviews > 0"))[0][0])
 
 
 async def _inbox(rig: Rig) -> list[PendingReview]:

@@ -19,6 +19,7 @@ from stepwell.loop.context import BYTES_A_TOKEN, state_after, tokens_of
 from stepwell.schemas.events import ENTRY_TYPES, Entry
 from stepwell.schemas.jobs import CONTEXT_QUERY, ContextPage, ContextQuery, Job
 from stepwell.schemas.payloads import pack, unpack
+from stepwell.schemas.sharing import share_tools
 from stepwell.schemas.state import State
 
 VERSIONS_A_RUN = 3
@@ -33,6 +34,8 @@ class Loaded:
     size: int = 0
 
     def extended(self, entries: Sequence[Entry]) -> "Loaded":
+        for entry in entries[:1]:
+            share_tools(entry)
         size = sum(tokens_of(entry) * BYTES_A_TOKEN + ENTRY_OVERHEAD for entry in entries)
         return Loaded((*self.entries, *entries), state_after(self.state, entries), self.size + size)
 

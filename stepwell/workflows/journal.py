@@ -10,6 +10,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.jobs import ContextPage, ContextQuery, Cursor, Job
 from stepwell.schemas.run import Run
+from stepwell.schemas.sharing import share_tools
 
 EMPTY = ""
 """The digest of a context with no entries."""
@@ -35,12 +36,15 @@ class Journal:
 
     def begin(self, event: ev.Started) -> None:
         event.at = workflow.now()
+        share_tools(event)
         self.run, self.begun = fold.begin(event), True
         data = event.to_bytes()
         self._post(event, len(data))
         self._chain(data)
 
     def resume(self, run: Run, outbox: Iterable[ev.Event] = ()) -> None:
+        for holder in (run.spec, *run.context[:1]):
+            share_tools(holder)
         self.run, self.begun = run, True
         self._rechain()
         for event in outbox:

@@ -1,5 +1,6 @@
 """Runs do not depend on which worker serves them, or on what it remembers."""
 
+import gc
 import hashlib
 import threading
 import uuid
@@ -9,6 +10,7 @@ import pytest
 
 from stepwell import Agent, Budget, Context, Model, tool
 from stepwell.client import connect
+from stepwell.schemas.spec import ToolSpec
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.serving import pointed_at
 from stepwell.worker import Worker
@@ -136,3 +138,20 @@ async def test_a_worker_that_cannot_serve_an_agent_says_what_to_set(client, made
     with pytest.raises(ValueError, match=message):
         async with Worker(client, agents=[made()]):
             pass
+
+
+async def test_a_worker_holds_each_tool_once_however_many_runs_pin_it(serve):
+    @tool(risk="write_review")
+    def held_once() -> str:
+        return "Done."
+
+    async with serve(agent(held_once), model=lambda _: call("held_once")) as client:
+
+        async def copies_after(runs):
+            for _ in range(runs):
+                await review_of(await start(client))
+            gc.collect()
+            return sum(type(o) is ToolSpec and o.name == "held_once" for o in gc.get_objects())
+
+        first = await copies_after(1)
+        assert await copies_after(10) < first + 10
