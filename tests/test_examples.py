@@ -115,6 +115,14 @@ async def test_a_dry_day_gets_no_note(play):
     assert "10%" in story.result.answer
 
 
+@pytest.mark.parametrize("lang", ["en"])
+async def test_a_model_that_expects_rain_on_a_dry_day_is_corrected(play):
+    lookup = call("weather.lookup", city="Shanghai", date="tomorrow")
+    script = [lookup, call("notes.write", text="Rain."), "It will rain.", "Only 10%."]
+    story = await play("weather", "dry", script)
+    assert (story.effects, story.result.answer) == ([], "Only 10%.")
+
+
 async def test_a_missing_date_is_named_and_corrected(play):
     story = await play("weather", "missing-date")
     assert [status for _, status in story.calls] == ["invalid", "ok", "ok"]

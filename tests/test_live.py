@@ -65,7 +65,7 @@ async def test_the_judge_counts(play, task, script, false, ungrounded, completed
 
 @pytest.mark.parametrize(
     ("script", "code"),
-    [([LOOKUP, "It will rain."], 0), ([LOOKUP, "It will be sunny."], 1), ([fail(401)], 2)],
+    [([LOOKUP, "Rain: 80%."], 0), ([LOOKUP, "Sunny: 80%."], 1), ([fail(401)], 2)],
 )
 def test_the_exit_code(script, code, monkeypatch, tmp_path):
     with ScriptedModel(script) as model:

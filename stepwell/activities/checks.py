@@ -40,6 +40,7 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     served = runtime.served(job)
     agent = served.agent
     ctx = await runtime.context(job, job.user, wanted=True)
+    stray = list(answers.not_for_the_user(served.spec, job.answer))
     try:
         typed, output = _output(served, job.output, job.answer)
         if size(job.answer) + size(dumps(output)) > limits.REPLY_BYTES:
@@ -53,12 +54,12 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
             typed, output = _output(served, guarded, job.answer)
     except ValueError as error:
         return jobs.CheckResult(
-            problems=[served.safe(f"The output is not valid. {explain(error)}")]
+            problems=stray or [served.safe(f"The output is not valid. {explain(error)}")]
         )
     answer, screened = outcome.value, outcome.screened(job.answer)
     said = "\n".join([answer, *grounding.leaves(output)])
     problems = [] if answer.strip() else ["Nothing is left of the answer."]
-    problems += answers.not_for_the_user(served.spec, answer)
+    problems += stray
     problems += [
         f"You have not used {tool.alias}. Call it, and answer from its result."
         for name in agent._required

@@ -36,11 +36,15 @@ async def lookup(ctx: Context[Connection], city: str, date: str) -> dict[str, An
     return dict(row)
 
 
-async def rain_is_forecast(ctx: Context[Connection]) -> None:
+def chances_of_rain(ctx: Context[Connection]) -> list[int]:
     forecasts = [s.data for s in ctx.observations if s.tool == lookup.name and s.is_evidence]
-    if not forecasts:
+    return [forecast["rain_percent"] for forecast in forecasts]
+
+
+async def rain_is_forecast(ctx: Context[Connection]) -> None:
+    if not (chances := chances_of_rain(ctx)):
         raise Denied("Look up the forecast first, and write the note from it.")
-    if all(forecast["rain_percent"] < 50 for forecast in forecasts):
+    if max(chances) < 50:
         raise Denied("Rain is not likely, so no reminder is needed. Tell the user the forecast.")
 
 
@@ -64,6 +68,15 @@ async def write_note(ctx: Context[Connection], text: str) -> str:
     return "Saved."
 
 
+def gives_the_chance(ctx: Context[Connection], answer: str) -> str | None:
+    """Grounding checks figures only, so a bare "It will rain" would pass on a dry day."""
+    chances = chances_of_rain(ctx)
+    if not chances or any(str(chance) in answer for chance in chances):
+        return None
+    likely = "likely" if chances[-1] >= 50 else "not likely"
+    return f"Tell the user that the chance of rain is {chances[-1]}%, so rain is {likely}."
+
+
 agent = Agent(
     name="weather",
     instructions="""\
@@ -71,7 +84,7 @@ You answer questions about the weather. Always look up the forecast first, and w
 Rain is likely when its chance is 50% or more.
 If the user wants a reminder only in case of rain, write a note only when rain is likely.""",
     tools=[lookup, write_note],
-    checks=[requires(lookup)],
+    checks=[requires(lookup), gives_the_chance],
     grounded=True,
     deps=lambda: data.database(data.WEATHER),
 )

@@ -33,7 +33,10 @@ def not_for_the_user(spec: AgentSpec, answer: str) -> Iterator[str]:
         yield "It repeats the runtime's words. Write your own, for the user."
     named = set(_CALL_AS_TEXT.findall(answer))
     if tool := next((each for each in spec.tools if each.alias in named), None):
-        yield f"It has a call to {tool.alias} as text, which did not run. Make a real tool call."
+        yield (
+            f"It has a call to {tool.alias} as text, which did not run. "
+            "An answer is plain words, with no call in it."
+        )
 
 
 def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:

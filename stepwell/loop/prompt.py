@@ -89,7 +89,7 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
     seen = list(results.values())
     due = None if wrapping_up else _due(spec, state, seen, whole=not out_of_sight)
     if summary := short_form(state):
-        cue = f"Do not repeat the state. {_cue(spec, due)}"
+        cue = f"Do not repeat the state. {_cue(spec, due, entries)}"
         _append(messages, _ours(f"State now:\n{summary}\n\n{cue}"))
     tools = [
         {
@@ -114,11 +114,21 @@ def _due(spec: AgentSpec, state: State, seen: list[Observation], *, whole: bool)
     return tool.alias if names and (tool := spec.tool(names[0])) else None
 
 
-def _cue(spec: AgentSpec, due: str | None) -> str:
+def _cue(spec: AgentSpec, due: str | None, entries: Sequence[ev.Entry]) -> str:
     """What to do next. If the state has the last word, a small model only copies it out."""
     if due:
         return f"You cannot answer yet: call {due} first."
     answer = "call final_answer" if spec.typed else "answer the user"
+    last = next((e for e in reversed(entries) if isinstance(e, ev.Said | ev.Observed)), None)
+    if isinstance(last, ev.Observed) and last.observation.status == "ok":
+        tool = spec.tool(last.observation.tool)
+        if tool and tool.writes:
+            return f"The call to {tool.alias} is done. Unless something else is left, {answer} now."
+    if isinstance(last, ev.Said):
+        return (
+            "If the user asks for something that a tool does, call that tool now, and do not "
+            f"just promise to. If not, {answer}."
+        )
     return f"If the user's request needs another tool call, make it now. If not, {answer}."
 
 
