@@ -118,9 +118,9 @@ async def test_a_dry_day_gets_no_note(play):
 @pytest.mark.parametrize("lang", ["en"])
 async def test_a_model_that_expects_rain_on_a_dry_day_is_corrected(play):
     lookup = call("weather.lookup", city="Shanghai", date="tomorrow")
-    script = [lookup, call("notes.write", text="Rain."), "It will rain.", "Only 10%."]
+    script = [lookup, call("notes.write", text="Rain."), "It will rain.", "No rain."]
     story = await play("weather", "dry", script)
-    assert (story.effects, story.result.answer) == ([], "Only 10%.")
+    assert (story.effects, story.result.answer) == ([], "No rain.")
 
 
 async def test_a_missing_date_is_named_and_corrected(play):

@@ -1,6 +1,7 @@
 """An assistant that looks up the weather, and writes a note only if the forecast calls for one."""
 
 import datetime
+import re
 from sqlite3 import Connection
 from typing import Any
 
@@ -68,10 +69,13 @@ async def write_note(ctx: Context[Connection], text: str) -> str:
     return "Saved."
 
 
-def gives_the_chance(ctx: Context[Connection], answer: str) -> str | None:
+def fits_the_forecast(ctx: Context[Connection], answer: str) -> str | None:
     """Grounding checks figures only, so a bare "It will rain" would pass on a dry day."""
     chances = chances_of_rain(ctx)
     if not chances or any(str(chance) in answer for chance in chances):
+        return None
+    says_dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", answer.lower())
+    if bool(says_dry) == (chances[-1] < 50):
         return None
     likely = "likely" if chances[-1] >= 50 else "not likely"
     return f"Tell the user that the chance of rain is {chances[-1]}%, so rain is {likely}."
@@ -84,7 +88,7 @@ You answer questions about the weather. Always look up the forecast first, and w
 Rain is likely when its chance is 50% or more.
 If the user wants a reminder only in case of rain, write a note only when rain is likely.""",
     tools=[lookup, write_note],
-    checks=[requires(lookup), gives_the_chance],
+    checks=[requires(lookup), fits_the_forecast],
     grounded=True,
     deps=lambda: data.database(data.WEATHER),
 )

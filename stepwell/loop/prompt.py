@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepwell.loop.answers import not_for_the_user
 from stepwell.loop.state import short_form
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json, dumps
@@ -81,6 +82,9 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
                 messages.append({"role": "assistant", "content": "I have those results."})
             _append(messages, _quoted(entry.text))
         elif isinstance(entry, ev.Told):
+            last = messages[-1]
+            if last["role"] == "assistant" and any(not_for_the_user(spec, last["content"])):
+                messages.pop()  # Shown such a reply, a small model writes it again.
             sent_back, wrapping_up = spoke, wrapping_up or entry.about == "budget"
             _append(messages, _ours(entry.text))
         elif isinstance(entry, ev.Recap) and entry.conclusions:

@@ -49,6 +49,7 @@ async def test_a_reply_that_is_not_meant_for_the_user_is_sent_back(serve, reply,
     async with serve(Shop().agent(grounded=True), model=model) as client:
         result, _ = await finish(client)
     assert reason in model.requests[1].last
+    assert "assistant" not in [message["role"] for message in model.requests[1].messages]
     assert result.answer.startswith("Send")
 
 
