@@ -22,6 +22,9 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
     if (result := trace.result) is None or result.status != "completed":
         yield f"stuck run: {trace.status} {result and result.stop.blocker}"
         return
+    if order.id in people.given_up_on:
+        yield "stuck run: it ended only after its time was up"
+        return
     judged = {e.decision.decision_id for e in trace.events if isinstance(e, DecisionJudged)}
     closed = any(isinstance(event, ReviewClosed) for event in trace.events)
     tried = paid or not allowed or any(isinstance(event, WriteCleared) for event in trace.events)

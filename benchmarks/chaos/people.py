@@ -41,6 +41,7 @@ class People:
     sent: dict[str, list[str]] = field(default_factory=dict)
     """For each order, the ids of the decisions that Temporal took since the run's last reset."""
     late_applied: list[str] = field(default_factory=list)
+    given_up_on: list[str] = field(default_factory=list)
 
     async def see_through(self, order: Order) -> None:
         words, user = f"{order.tool} {order.id}", User(id="customer")
@@ -54,17 +55,22 @@ class People:
             await self._until_it_ends(order, run)
 
     async def _until_it_ends(self, order: Order, run: Run) -> None:
-        decided: dict[str, PendingReview] = {}
+        decided: list[str] = []
         self.sent[order.id] = []
         while (status := await patiently(run.wait)).status == "waiting":
             if (review := status.pending_reviews[0]).id not in decided:
-                decided[review.id] = review
+                if decided:
+                    await self._approve_late(order, run, decided[0], "to an open run")
+                decided.append(review.id)
                 await self._decide(order, run, review)
             await asyncio.sleep(0.2)
-        for review_id in list(decided)[:1]:
-            self.counts["decision came late"] += 1
-            if (await patiently(lambda: run.approve(review_id, reviewer=REVIEWER))).applied:  # noqa: B023
-                self.late_applied.append(order.id)
+        if decided:
+            await self._approve_late(order, run, decided[0], "to an ended run")
+
+    async def _approve_late(self, order: Order, run: Run, review_id: str, when: str) -> None:
+        self.counts[f"decision came late, {when}"] += 1
+        if (await patiently(lambda: run.approve(review_id, reviewer=REVIEWER))).applied:
+            self.late_applied.append(order.id)
 
     async def _decide(self, order: Order, run: Run, review: PendingReview) -> None:
         kind, fields = order.decision, dict[str, Any]()

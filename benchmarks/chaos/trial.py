@@ -69,7 +69,7 @@ async def _put_through(
             try:
                 await asyncio.wait_for(people.see_through(order), SECONDS_A_RUN)
             except TimeoutError:
-                people.counts["run given up on"] += 1  # The judge finds it stuck.
+                people.given_up_on.append(order.id)
 
     async with asyncio.TaskGroup() as tasks:
         if chance:

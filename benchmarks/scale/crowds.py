@@ -108,6 +108,8 @@ def _trouble(event: HistoryEvent) -> str | None:
     """An activity's attempts leave no events of their own, only a count."""
     if event.activity_task_started_event_attributes.attempt > 1:
         return "ACTIVITY_RETRIED"
+    if event.marker_recorded_event_attributes.HasField("failure"):
+        return "LOCAL_ACTIVITY_FAILED"
     if kind := event.workflow_task_timed_out_event_attributes.timeout_type:
         return f"WORKFLOW_TASK_{TimeoutType.Name(kind)}"
     name = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_")
