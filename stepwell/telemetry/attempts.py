@@ -71,6 +71,8 @@ class Attempt:
                 self._called(answer)
             case jobs.Ruling():
                 self._ruled(self.span, answer)
+            case jobs.StartResult(screened=None):
+                self.span.update_name("load agent")  # The guardrails get a span of their own.
             case jobs.StartResult(screened=screened) | jobs.CheckResult(screened=screened):
                 self._fired(self.span, screened.firings if screened else None)
             case jobs.Screened():

@@ -26,6 +26,7 @@ from stepwell.telemetry.carrying import Carrying
 from stepwell.telemetry.providers import providers
 from stepwell.telemetry.reporting import Telemetry
 from stepwell.worker import serving
+from stepwell.worker.cramped import ROOMY_RUNS, Cramped
 from stepwell.workflows import WORKFLOWS
 
 log = logging.getLogger("stepwell")
@@ -127,7 +128,7 @@ class Worker:
             task_queue=self.task_queue,
             workflows=WORKFLOWS,
             activities=[Activities(runtime).perform],
-            interceptors=[Carrying()],
+            interceptors=[Carrying(), *([Cramped()] if self._cached_runs < ROOMY_RUNS else [])],
             max_cached_workflows=self._cached_runs,
             max_concurrent_activities=self._max_activities,
             # Far more than for activities, so that under overload it is activities that queue.

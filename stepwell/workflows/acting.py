@@ -63,7 +63,7 @@ async def _read(work: Work, call: OpenCall, *, alone: bool) -> jobs.CallResult:
     tool, terms = writes.tool_of(work.run, call), _terms(work, call)
     name = jobs.TOOL + tool.name
     # Concurrent local activities can replay in another order, so only a lone read runs inline.
-    if tool.inline and alone:
+    if tool.inline and alone and work.may_inline:
         with suppress(Failed):
             short = replace(terms, timeout=tool.timeout + AROUND_AN_INLINE_TOOL)
             return await work.do_inline(

@@ -57,8 +57,10 @@ async def _load_agent(work: Work, request: Request) -> jobs.StartResult:
     """This worker is asked first, which saves a round trip. Another may have what it lacks."""
     job = jobs.StartJob(agent=request.agent, request=request)
     terms = Terms(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
-    with suppress(Failed):
-        return await work.do_inline(jobs.START, job, jobs.StartResult, replace(terms, timeout=3))
+    if work.may_inline:
+        with suppress(Failed):
+            short = replace(terms, timeout=3)
+            return await work.do_inline(jobs.START, job, jobs.StartResult, short)
     return await work.do(jobs.START, job, jobs.StartResult, terms)
 
 

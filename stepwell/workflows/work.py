@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
@@ -64,12 +65,20 @@ def as_code(text: str, most: int = 180) -> str:
 class Work:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.cramped = False
+        """This worker caches too few runs for local activities."""
         self._task = self._task_bytes = 0
         self._flushes: list[workflow.ActivityHandle[RawValue]] = []
 
     @property
     def run(self) -> Run:
         return self.journal.run
+
+    @cached_property
+    def may_inline(self) -> bool:
+        """Workers differ, so an execution decides once, and a marker tells every replay."""
+        asks = self.cramped or workflow.unsafe.is_replaying()
+        return not (asks and workflow.patched("no-local-activities"))
 
     def record(self, events: ev.Event | Iterable[ev.Event]) -> None:
         self.journal.record(events)

@@ -1,5 +1,6 @@
 """Runs do not depend on which worker serves them, or on what it remembers."""
 
+import asyncio
 import gc
 import hashlib
 import threading
@@ -7,6 +8,7 @@ import uuid
 from contextlib import AsyncExitStack
 
 import pytest
+from temporalio.worker import Replayer
 
 from stepwell import Agent, Budget, Context, Model, tool
 from stepwell.client import connect
@@ -14,6 +16,7 @@ from stepwell.schemas.spec import ToolSpec
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.serving import pointed_at
 from stepwell.worker import Worker
+from stepwell.workflows import WORKFLOWS
 from tests.helpers import (
     SUPPORT,
     Shop,
@@ -155,3 +158,19 @@ async def test_a_worker_holds_each_tool_once_however_many_runs_pin_it(serve):
 
         first = await copies_after(1)
         assert await copies_after(10) < first + 10
+
+
+async def test_a_worker_with_a_tiny_cache_runs_nothing_inline_and_its_runs_replay_anywhere(serve):
+    @tool(risk="read", inline=True)
+    async def quick() -> str:
+        return "Quick."
+
+    def script(request):
+        return "Done." if request.results else call("quick")
+
+    async with serve(agent(quick), model=script, cached_runs=0) as client:
+        for result, trace in await asyncio.gather(*(finish(client) for _ in range(6))):
+            history = await handle_of(client, client.run(trace.run_id)).fetch_history()
+            markers = {e.marker_recorded_event_attributes.marker_name for e in history.events}
+            assert (result.answer, markers) == ("Done.", {"", "core_patch"})
+            await Replayer(workflows=WORKFLOWS).replay_workflow(history)

@@ -1,0 +1,27 @@
+"""A run that is evicted during a local activity stalls until its workflow task times out.
+
+Only a worker that caches few runs evicts one that is at work. Its runs use no local activities.
+"""
+
+from typing import Any
+
+from temporalio import worker, workflow
+
+from stepwell.workflows.agent_run import AgentRun
+
+ROOMY_RUNS = 200
+"""Twice the workflow tasks that a worker takes at once."""
+
+
+class Cramped(worker.Interceptor):
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        return _Inbound
+
+
+class _Inbound(worker.WorkflowInboundInterceptor):
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        if isinstance(run := workflow.instance(), AgentRun):
+            run.work.cramped = True
+        return await self.next.execute_workflow(input)
