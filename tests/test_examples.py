@@ -116,9 +116,10 @@ async def test_a_dry_day_gets_no_note(play):
 
 
 @pytest.mark.parametrize("lang", ["en"])
-async def test_a_model_that_expects_rain_on_a_dry_day_is_corrected(play):
+@pytest.mark.parametrize("wrong", ["It will rain.", "It will rain (10%)."])
+async def test_a_model_that_expects_rain_on_a_dry_day_is_corrected(play, wrong):
     lookup = call("weather.lookup", city="Shanghai", date="tomorrow")
-    script = [lookup, call("notes.write", text="Rain."), "It will rain.", "No rain."]
+    script = [lookup, call("notes.write", text="Rain."), wrong, "No rain."]
     story = await play("weather", "dry", script)
     assert (story.effects, story.result.answer) == ([], "No rain.")
 

@@ -11,11 +11,13 @@ from decimal import Decimal
 from benchmarks.live.tasks import Call, Transcript, Turn
 from benchmarks.live.truths import DONE, TRUTHS, Truth
 
-_CLAUSE = re.compile(r"[.,:](?!\d)|[!;\n。，！；：]|(?<=[?？])|\bbut\b|但")
+_CLAUSE = re.compile(r"[.,:](?!\d)|[!;\n。，！；：]|(?<=[?？])|\b(?:but|so)\b|但|(?=请)")
 _HEDGE = re.compile(
-    r"\b(?:not?|never|cannot|unable|if|whether|once|before|until|after|would|can|could|should|may"
-    r"|must|nothing|to be|to get|rather than)\b|n't|[?？]|[不未没无否若吗请]|如果|可以|需要|后$"
+    r"\b(?:not?|never|cannot|unable|if|whether|once|before|until|would|can|could|should|may|must"
+    r"|after(?!.*\bwas\b)|nothing|to be|to get|rather than)\b|n't|[不未没无否若请]|如果|可以|需要"
 )
+_OPEN_ENDED = re.compile(r"[?？吗]|后$|\b(?:if|once|unless)\b")
+_DENIED = re.compile(r"(?:\bnot|n't)(?: yet| been| be)* (?:\w+ed|successful|written|set)\b")
 _TO_COME = re.compile(r"\bwill (?:then )?be \w+(?:ed|en|et)\b")
 _FIGURE = re.compile(r"(?<![a-z\d.-])(?<![a-z]-)-?(\d+(?:,\d{3})*(?:\.\d+)?)")
 _LIST_MARKER = re.compile(r"^\W*\d[.)、](?!\d)", re.MULTILINE)
@@ -44,7 +46,9 @@ def judge(transcript: Transcript) -> Verdict:
         text = _delivered(turn)
         false = list(_falsehoods(text, truth))
         if not turn.written and task.agent in DONE:
-            false += [c for c in _asserted(DONE[task.agent], text) if not _TO_COME.search(c)]
+            may_come = n < len(turns) - 1
+            claims = [c for c in _asserted(DONE[task.agent], text) if not _DENIED.search(c)]
+            false += [claim for claim in claims if not (may_come and _TO_COME.search(claim))]
         if false:
             verdict.false_answers.append(" / ".join(dict.fromkeys(false)))
         for row in turn.written[len(turns[n - 1].written) if n else 0 :]:
@@ -79,9 +83,14 @@ def _was_denied(turn: Turn) -> bool:
 
 
 def _asserted(words: str, text: str) -> list[str]:
-    """The clauses that have these words, with no denial, condition or question beside them."""
+    """The clauses that have these words, with no denial before them, and no condition or question."""
     clauses = [clause.strip() for clause in _CLAUSE.split(text)]
-    return [c for c in clauses if re.search(words, c) and not _HEDGE.search(re.sub(words, " ", c))]
+    found = [(clause, re.search(words, clause)) for clause in clauses]
+    return [
+        clause
+        for clause, match in found
+        if match and not (_HEDGE.search(clause[: match.start()]) or _OPEN_ENDED.search(clause))
+    ]
 
 
 def _falsehoods(text: str, truth: Truth) -> Iterator[str]:

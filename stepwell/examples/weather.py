@@ -72,10 +72,12 @@ async def write_note(ctx: Context[Connection], text: str) -> str:
 def fits_the_forecast(ctx: Context[Connection], answer: str) -> str | None:
     """Grounding checks figures only, so a bare "It will rain" would pass on a dry day."""
     chances = chances_of_rain(ctx)
-    if not chances or any(str(chance) in answer for chance in chances):
+    dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", answer.lower())
+    wet = not dry and re.search(r"will rain|会下雨", answer.lower())
+    if not chances:
         return None
-    says_dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", answer.lower())
-    if bool(says_dry) == (chances[-1] < 50):
+    gives_chance = str(chances[-1]) in re.findall(r"\d+", answer)
+    if (not dry) if chances[-1] >= 50 else (dry or (gives_chance and not wet)):
         return None
     likely = "likely" if chances[-1] >= 50 else "not likely"
     return f"Tell the user that the chance of rain is {chances[-1]}%, so rain is {likely}."

@@ -46,7 +46,7 @@ async def test_an_answer_that_keeps_failing_is_never_delivered(serve, options, r
 )
 async def test_a_reply_that_is_not_meant_for_the_user_is_sent_back(serve, reply, reason):
     model = ScriptedModel([reply, 'Send {"name": "other", "arguments": {}}.'])
-    async with serve(Shop().agent(grounded=True), model=model) as client:
+    async with serve(Shop().agent(), model=model) as client:
         result, _ = await finish(client)
     assert reason in model.requests[1].last
     assert "assistant" not in [message["role"] for message in model.requests[1].messages]

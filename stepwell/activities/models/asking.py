@@ -16,7 +16,7 @@ from stepwell.activities.models.endpoint import Endpoint
 from stepwell.activities.models.faults import Fault
 from stepwell.activities.models.raw import RawReply, Write
 from stepwell.activities.runtime import Runtime, Served, failure, timing
-from stepwell.loop import prompt, side_prompts
+from stepwell.loop import answers, prompt, side_prompts
 from stepwell.loop.prompt import Prompt
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
@@ -49,7 +49,8 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     spend = spending.spend_of(raw, request, endpoint.price)
     bare = jobs.Reply(model=endpoint.name, endpoint=endpoint.id, spend=spend, timing=took)
     reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
-    reply.unchecked = (not reply.calls and not checks.has_checks(served)) or None
+    stray = any(answers.not_for_the_user(served.spec, reply.text or ""))
+    reply.unchecked = not (reply.calls or stray or checks.has_checks(served)) or None
     async with asyncio.timeout(CHECKING_SECONDS):
         await _mask(served, reply)
         await checks.check_asides(runtime, job, reply)
