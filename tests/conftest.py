@@ -1,8 +1,16 @@
+import gc
 import os
 
 import pytest
 
 pytest_plugins = ["stepwell.testing.fixtures", "tests.databases"]
+
+
+def pytest_collection_finish():
+    """Collecting garbage among all that the tests import would stall a workflow task for long."""
+    gc.collect()
+    gc.freeze()
+    os.environ.setdefault("GOGC", "400")  # Temporal's servers then use more memory and less CPU.
 
 
 @pytest.fixture(autouse=True)

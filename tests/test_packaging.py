@@ -42,25 +42,18 @@ def source(tmp_path):
 
 
 def install_and_run_the_demo(requirement, source, folder):
+    """Gives the command that installs more."""
     uv, python = find_uv_bin(), folder / "venv/bin/python"
     sh(uv, "venv", "--python", sys.executable, "venv", cwd=folder)
     install = [uv, "pip", "install", "-p", python, "-c", ROOT / "constraints.txt"]
     sh(*install, requirement, cwd=folder)
-    packages = {
-        ".".join(path.parent.relative_to(source).parts)
-        for path in source.glob("stepwell/*/**/__init__.py")
-    }
     shutil.rmtree(source)
 
     [site] = folder.glob("venv/lib/*/site-packages")
     assert [name for name in (*LINKS, "tests", "pytest") if (site / name).exists()] == []
     printed = sh(folder / "venv/bin/stepwell", "demo", "--yes", cwd=folder)
     assert printed.endswith("Now in the database\n  Refund of 299.00 for order A1001\n")
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
-    sh(*install, *extras["console"], *extras["mcp"], cwd=folder)
-    assert set(sh(python, "-c", IMPORT_ALL, cwd=folder).split()) == packages
+    return install
 
 
 def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source, tmp_path):
@@ -70,7 +63,15 @@ def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo(source, tmp_p
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     files = [path for path in source.glob("stepwell/**/*") if path.is_file()]
     assert shipped == {path.relative_to(source).as_posix() for path in files}
-    install_and_run_the_demo(wheel, source, tmp_path)
+    install = install_and_run_the_demo(wheel, source, tmp_path)
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    sh(*install, *extras["console"], *extras["mcp"], cwd=tmp_path)
+    inits = ROOT.glob("stepwell/*/**/__init__.py")
+    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in inits}
+    imported = sh(tmp_path / "venv/bin/python", "-c", IMPORT_ALL, cwd=tmp_path)
+    assert set(imported.split()) == packages
 
 
 def test_an_install_from_a_git_url_runs_the_demo(source, tmp_path):
