@@ -71,16 +71,19 @@ async def write_note(ctx: Context[Connection], text: str) -> str:
 
 def fits_the_forecast(ctx: Context[Connection], answer: str) -> str | None:
     """Grounding checks figures only, so a bare "It will rain" would pass on a dry day."""
-    chances = chances_of_rain(ctx)
-    dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", answer.lower())
-    wet = not dry and re.search(r"will rain|会下雨", answer.lower())
-    if not chances:
+    if not (chances := chances_of_rain(ctx)):
         return None
-    gives_chance = str(chances[-1]) in re.findall(r"\d+", answer)
-    if (not dry) if chances[-1] >= 50 else (dry or (gives_chance and not wet)):
+    chance, words = chances[-1], answer.lower()
+    says_dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", words)
+    if chance >= 50:
+        fits, likely = not says_dry, "likely"
+    else:
+        says_wet = re.search(r"will rain|会下雨", words)
+        gives_chance = str(chance) in re.findall(r"\d+", words)
+        fits, likely = bool(says_dry) or (gives_chance and not says_wet), "not likely"
+    if fits:
         return None
-    likely = "likely" if chances[-1] >= 50 else "not likely"
-    return f"Tell the user that the chance of rain is {chances[-1]}%, so rain is {likely}."
+    return f"Tell the user that the chance of rain is {chance}%, so rain is {likely}."
 
 
 agent = Agent(

@@ -73,10 +73,12 @@ class Attempt:
                 self._ruled(self.span, answer)
             case jobs.StartResult(screened=None):
                 self.span.update_name("load agent")  # The guardrails get a span of their own.
-            case jobs.StartResult(screened=screened) | jobs.CheckResult(screened=screened):
-                self._fired(self.span, screened.firings if screened else None)
-            case jobs.Screened():
-                self._fired(self.span, answer.firings)
+            case (
+                jobs.StartResult(screened=jobs.Screened(firings=firings))
+                | jobs.CheckResult(screened=jobs.Screened(firings=firings))
+                | jobs.Screened(firings=firings)
+            ):
+                self._fired(self.span, firings)
             case jobs.Reconciled():
                 describe(self.span, {"stepwell.write.happened": answer.happened})
 

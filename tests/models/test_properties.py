@@ -21,6 +21,7 @@ from tests.models.wire import (
     sse,
     tool_call,
 )
+from tests.parsers.kit import places
 
 often = settings(max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -70,13 +71,6 @@ def outcome(format, pieces):
         return fault.kind
     bare = Reply(model="m", spend=spending.spend_of(raw, PROMPT, None))
     return Reply.model_validate_json(decoding.decoded(raw, [], bare).to_bytes())
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
 
 
 @st.composite

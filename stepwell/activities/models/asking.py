@@ -49,8 +49,8 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
     spend = spending.spend_of(raw, request, endpoint.price)
     bare = jobs.Reply(model=endpoint.name, endpoint=endpoint.id, spend=spend, timing=took)
     reply = decoding.decoded(raw, prompt.spec_of(loaded.entries).tools, bare)
-    stray = any(answers.not_for_the_user(served.spec, reply.text or ""))
-    reply.unchecked = not (reply.calls or stray or checks.has_checks(served)) or None
+    if not reply.calls and not checks.has_checks(served):
+        reply.unchecked = not any(answers.not_for_the_user(served.spec, reply.text or "")) or None
     async with asyncio.timeout(CHECKING_SECONDS):
         await _mask(served, reply)
         await checks.check_asides(runtime, job, reply)
