@@ -55,7 +55,7 @@ async def connect(
         except (RuntimeError, ValueError, TimeoutError) as error:
             raise StepwellError(
                 f"No Temporal server answers at {address}. Start one with `stepwell dev`, "
-                "or set TEMPORAL_ADDRESS to yours."
+                "or set TEMPORAL_ADDRESS to yours. If it is up, check the API key and TLS settings."
             ) from error
     return Client(target, task_queue=task_queue, database_url=database_url)
 
@@ -97,6 +97,9 @@ class Client:
         task_queue: str | None = None,
     ) -> Run:
         """Start a run. If `run_id` has been started before, this gives that run, ended or not.
+
+        The id alone decides, even if that run is another user's. So never let one user choose an
+        id that may be another's.
 
         Args:
             after: An ended run of the same user, which this one continues.
@@ -174,8 +177,16 @@ class Client:
         cursor: str | None = None,
     ) -> Page[RunSummary]:
         """A page of runs from the store, newest first."""
-        filters = {name: value for name, value in locals().items() if name != "self"}
-        return await self._open_store().runs(**filters)
+        return await self._open_store().runs(
+            agent=agent,
+            user=user,
+            status=status,
+            tool=tool,
+            since=since,
+            until=until,
+            limit=limit,
+            cursor=cursor,
+        )
 
     async def reviews(
         self,
@@ -187,8 +198,8 @@ class Client:
         cursor: str | None = None,
     ) -> Page[ReviewSummary]:
         """A page of open reviews from the store, most urgent first. This needs no worker."""
-        filters = {name: value for name, value in locals().items() if name != "self"}
-        return await self._open_store().reviews(**filters)
+        store = self._open_store()
+        return await store.reviews(roles, agent=agent, user=user, limit=limit, cursor=cursor)
 
     def notes(self, agent: str, user_id: str) -> "Notes":
         """The long-term notes that an agent keeps about a user: search, correct or forget them."""
