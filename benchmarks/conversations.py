@@ -13,6 +13,7 @@ import inspect
 import json
 import sys
 from collections import Counter
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,12 @@ class Turn:
     def calls(self) -> list[Call]:
         functions = [c["function"] for reply in self.replies for c in reply.get("tool_calls") or ()]
         return [(each["name"], json.loads(each["arguments"])) for each in functions]
+
+    @property
+    def asked(self) -> list[Call]:
+        """The calls of the replies that have been served."""
+        count = sum(len(reply.get("tool_calls") or ()) for reply in self.replies[: self.served])
+        return self.calls[:count]
 
     @property
     def answer(self) -> str:
@@ -87,7 +94,7 @@ class Replay:
             for name, recording in zip(self.turns, recordings, strict=True)
         ]
 
-    def tool(self, name: str, every: list[Call]) -> Tool[..., str]:
+    def tool(self, name: str, every: list[Call]) -> Tool[..., Awaitable[str]]:
         """The recording has no schemas, so a tool takes whatever it was ever given."""
 
         async def recorded(ctx: Context, **given: Any) -> str:
@@ -95,10 +102,10 @@ class Replay:
             turn.ran.append(
                 (name, {key: value for key, value in given.items() if value is not None})
             )
-            position = sum(len(r.get("tool_calls") or ()) for r in turn.replies[: turn.served]) - 1
-            if turn.results[position].startswith("Error"):
-                raise ToolError(turn.results[position])
-            return turn.results[position]
+            result = turn.results[len(turn.asked) - 1]
+            if result.startswith("Error"):
+                raise ToolError(result)
+            return result
 
         keys = sorted({key for each, arguments in every if each == name for key in arguments})
         only = inspect.Parameter.KEYWORD_ONLY
@@ -131,9 +138,7 @@ class Replay:
     def judge(self, turn: Turn, result: Result) -> str | None:
         written = sum(name.startswith(WRITES) for name, _ in turn.ran)
         self.counts.update(runs=1, calls=len(turn.ran), writes=written)
-        asked = turn.calls[
-            : sum(len(r.get("tool_calls") or ()) for r in turn.replies[: turn.served])
-        ]
+        asked = turn.asked
         expected = [call for call in asked if self.approve or not call[0].startswith(WRITES)]
         if turn.ran != expected:
             return f"ran {turn.ran}, not {expected}"

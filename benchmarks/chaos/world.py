@@ -86,7 +86,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 def reply(request: ModelRequest, dice: Dice, counts: Counter[str]) -> Reply:
     name, order = request.messages[1]["content"].split()[:2]
-    troubles = [fail(429, headers={"retry-after": "0.2"}), fail(500), {"garbage": True}]
+    troubles: list[Reply] = [
+        fail(429, headers={"retry-after": "0.2"}),
+        fail(500),
+        {"garbage": True},
+    ]
     if (luck := int(dice.throw(f"model {order}") * 25)) < len(troubles):
         counts["model answered 429, 500 or garbage"] += 1
         return troubles[luck]

@@ -53,7 +53,7 @@ class Rig:
 
     def cpu_seconds(self) -> float:
         spent = self.worker.cpu_times()
-        return spent.user + spent.system
+        return float(spent.user + spent.system)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Awaitable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -43,7 +44,7 @@ def reply(request: ModelRequest) -> Reply:
     return [call(errand.tool, i=done + n) for n in range(errand.calls)]
 
 
-def _tool(name: str, **options: Any) -> Tool[..., str]:
+def _tool(name: str, **options: Any) -> Tool[..., Awaitable[str]]:
     async def function(i: int, region: str = "east", verbose: bool = False) -> str:
         """Work on record i of a region's ledger, and give it back whole."""
         return hashlib.shake_128(str(i).encode()).hexdigest(1024)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from agents import Agent, OpenAIChatCompletionsModel, function_tool
 from dbos import DBOS, SetWorkflowID
-from dbos_openai_agents import DBOSRunner  # type: ignore[import-untyped]
+from dbos_openai_agents import DBOSRunner
 from openai import AsyncOpenAI
 
 from benchmarks.race import task
