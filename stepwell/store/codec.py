@@ -6,17 +6,20 @@ from datetime import datetime
 
 from pydantic_core import PydanticSerializationError
 
-from stepwell.encryption import SETTING, configured_keys
+from stepwell.encryption import ID_BYTES, SETTING, configured_keys
 from stepwell.schemas.base import Wire, clean
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.events import EVENT, Event
 from stepwell.schemas.notes import Note
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.tokens import Batch
-from stepwell.store.errors import StoreMisconfigured
+from stepwell.store.errors import StoreError
 
 _SEALED_TEXT, _SEALED_BYTES = "sealed:", b"\xff"
 """Neither JSON nor UTF-8 can begin so, and so plain and encrypted rows can stand side by side."""
+
+BLOB_HEAD = len(_SEALED_BYTES) + ID_BYTES
+"""How much of a blob's body says which key it is under."""
 
 
 class Codec:
@@ -62,14 +65,20 @@ class Codec:
     def blob(self, body: bytes) -> bytes:
         return self._opened(body[1:]) if body.startswith(_SEALED_BYTES) else body
 
+    def can_read_blob(self, head: bytes) -> bool:
+        if not head.startswith(_SEALED_BYTES):
+            return True
+        return self.keys is not None and head[1:BLOB_HEAD].hex() in self.keys.ids
+
     def _plain(self, body: str) -> str | bytes:
         sealed = body.startswith(_SEALED_TEXT)
         return self._opened(b64decode(body.removeprefix(_SEALED_TEXT))) if sealed else body
 
     def _opened(self, sealed: bytes) -> bytes:
+        """The trouble is this row's alone, so it must not pass for an outage of the whole store."""
         if self.keys is None:
-            raise StoreMisconfigured(f"The store is encrypted. Set {SETTING}.")
+            raise StoreError(f"The store is encrypted. Set {SETTING}.")
         try:
             return self.keys.open(sealed)
         except ValueError as error:
-            raise StoreMisconfigured(f"A stored row cannot be read. {error}") from None
+            raise StoreError(f"A stored row cannot be read. {error}") from None

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import literal_column, select
+from sqlalchemy import LargeBinary, func, literal_column, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas import events as ev
@@ -14,6 +14,7 @@ from stepwell.schemas.base import clean
 from stepwell.schemas.calls import Blob, LateCommit, Observation
 from stepwell.store import rows
 from stepwell.store import tables as t
+from stepwell.store.codec import BLOB_HEAD
 from stepwell.store.database import LONG_SECONDS, Database
 from stepwell.store.errors import StoreError
 
@@ -21,6 +22,7 @@ OBSERVATIONS_AT_ONCE = 100
 
 # A literal, since neither database matches a partial index to a parameter.
 _OBSERVED = (t.events.c.type == literal_column("'observed'")) & (t.events.c.superseded == 0)
+_BLOB_HEAD = func.substr(t.blobs.c.body, 1, BLOB_HEAD, type_=LargeBinary)
 
 
 async def events(db: Database, run_id: str) -> list[ev.Event]:
@@ -70,9 +72,10 @@ async def put_blob(db: Database, run_id: str, text: str) -> Blob:
     digest = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
     async with db.writing(seconds=LONG_SECONDS) as connection:
         await db.lock_blobs(connection, to_delete=False)
-        if not await connection.scalar(select(t.blobs.c.digest).filter_by(digest=digest)):
+        stored = await connection.scalar(select(_BLOB_HEAD).where(t.blobs.c.digest == digest))
+        if stored is None or not db.codec.can_read_blob(stored):  # Its key may have been dropped.
             row = {"digest": digest, "size": len(data), "body": db.codec.encode_blob(data)}
-            await db.put(connection, t.blobs, [row])
+            await db.put(connection, t.blobs, [row], replace=True)
         await db.put(connection, t.blob_refs, [{"run_id": run_id, "digest": digest}])
     return Blob(digest=digest, size=len(data))
 
