@@ -2,11 +2,11 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Select, Table, and_, select, tuple_, union
+from sqlalchemy import Column, ColumnElement, Select, Table, and_, func, select, tuple_, union
 
 from stepwell.schemas.base import clean
 from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
@@ -17,8 +17,20 @@ from stepwell.store.projection import ANY_ROLE
 MOST_ITEMS = 1000
 MOST_ROLES = 400
 
-Filters = Mapping[str, str | None]
 Order = Sequence[Column[Any]]
+
+
+class Filters(NamedTuple):
+    """The values that the columns of these names must have."""
+
+    agent: str | None
+    user_id: str | None
+    status: str | None = None
+
+
+class Backlog(NamedTuple):
+    reviews: int
+    oldest: datetime
 
 
 async def runs(
@@ -36,7 +48,7 @@ async def runs(
         query = query.join(t.run_tools, t.run_tools.c.run_id == t.runs.c.run_id)
         query = query.where(t.run_tools.c.tool == clean(tool))
         # Walk the shorter index. Few runs are one user's, or have a status other than this.
-        if filters["user_id"] is None and filters["status"] in (None, "completed"):
+        if filters.user_id is None and filters.status in (None, "completed"):
             sorter = t.run_tools
     order = [sorter.c.started_at, sorter.c.run_id]
     if since:
@@ -69,12 +81,24 @@ async def reviews(
     return Page[ReviewSummary](items=items, cursor=following)
 
 
+async def backlogs(db: Database, agents: Sequence[str]) -> dict[str, Backlog]:
+    """For each of these agents that has open reviews."""
+    query = (
+        select(t.reviews.c.agent, func.count(), func.min(t.reviews.c.opened_at))
+        .where(t.reviews.c.closed_at.is_(None), t.reviews.c.agent.in_(agents))
+        .group_by(t.reviews.c.agent)
+    )
+    async with db.reading() as connection:
+        found = await connection.execute(query)
+    return {agent: Backlog(count, oldest) for agent, count, oldest in found}
+
+
 def _for_roles(roles: Sequence[str], filters: Filters, limit: int, cursor: str | None) -> Any:
     """The keys of one page for each role. The page that is wanted lies among them."""
     if isinstance(roles, str) or len(roles) > MOST_ROLES:
         raise ValueError(f"roles: must be a list of at most {MOST_ROLES} names")
     held = t.review_roles
-    order = _urgency(held if filters["user_id"] is None else t.reviews)
+    order = _urgency(held if filters.user_id is None else t.reviews)
     query = select(held.c.run_id, held.c.review_id)
     if _equal(t.reviews, filters):
         query = query.join(t.reviews, _same_review(held)).where(*_open(filters))
@@ -102,7 +126,8 @@ def _open(filters: Filters) -> list[ColumnElement[bool]]:
 
 
 def _equal(table: Table, filters: Filters) -> list[ColumnElement[bool]]:
-    return [table.c[name] == clean(value) for name, value in filters.items() if value is not None]
+    wanted = filters._asdict().items()
+    return [table.c[name] == clean(value) for name, value in wanted if value is not None]
 
 
 async def _page(

@@ -102,7 +102,7 @@ class Store:
         """Newest first. `tool` is one that the model asked for; the times bound a run's start."""
         if status is not None and status not in STATUSES:
             raise ValueError(f"status: must be one of {', '.join(STATUSES)}")
-        filters = {"agent": agent, "user_id": user, "status": status}
+        filters = listing.Filters(agent, user, status)
         return await listing.runs(self.database, filters, tool, since, until, limit, cursor)
 
     async def reviews(
@@ -119,7 +119,7 @@ class Store:
         `roles` keeps those that a reviewer with these roles could decide. That leaves out the
         ones that only the run's own user may.
         """
-        filters = {"agent": agent, "user_id": user}
+        filters = listing.Filters(agent, user)
         return await listing.reviews(self.database, roles, filters, limit, cursor)
 
     async def purge(

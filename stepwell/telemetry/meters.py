@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from opentelemetry.metrics import Histogram, Meter
-from sqlalchemy import func, select
 
-from stepwell.store import Store, StoreError
-from stepwell.store.tables import reviews
+from stepwell.store import Store, StoreError, listing
 
 log = logging.getLogger("stepwell")
 
@@ -50,15 +48,9 @@ class Meters:
 
     async def follow_reviews(self, store: Store, agents: Sequence[str]) -> None:
         """From the store, since a review outlives the worker that saw it open."""
-        query = (
-            select(reviews.c.agent, func.count(), func.min(reviews.c.opened_at))
-            .where(reviews.c.closed_at.is_(None), reviews.c.agent.in_(agents))
-            .group_by(reviews.c.agent)
-        )
         while True:
             try:
-                async with store.database.reading() as connection:
-                    found = {row[0]: row[1:] for row in await connection.execute(query)}
+                found = await listing.backlogs(store.database, agents)
             except StoreError as error:
                 log.debug("Open reviews could not be counted. %s", error)
             else:
