@@ -6,8 +6,8 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
@@ -51,10 +51,22 @@ async def providers(*, as_host: bool = False) -> AsyncIterator[Providers]:
     found, closers = Providers(), list[Callable[[], object]]()
     try:
         if setting("OTEL_SDK_DISABLED").lower() != "true":
-            found = Providers(_traces(closers, as_host), _metrics(closers, as_host))
+            with _or_without("traces"):
+                found.traces = _traces(closers, as_host)
+            with _or_without("metrics"):
+                found.metrics = _metrics(closers, as_host)
         yield found
     finally:
         await _close(closers)
+
+
+@contextmanager
+def _or_without(signal: str) -> Iterator[None]:
+    """A setting that cannot be met is logged. It never keeps a worker from serving."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("OpenTelemetry %s are not exported. %s", signal, error)
 
 
 def _traces(closers: list[Callable[[], object]], as_host: bool) -> trace.TracerProvider | None:
@@ -97,8 +109,6 @@ def _metrics(closers: list[Callable[[], object]], as_host: bool) -> metrics.Mete
 
 
 def _exporters(signal: str) -> list[Any]:
-    """A setting that cannot be met is logged. It never keeps a worker from serving."""
-
     def otlp(option: str) -> str:
         general = setting(f"OTEL_EXPORTER_OTLP_{option}")
         return setting(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{option}") or general
@@ -108,10 +118,8 @@ def _exporters(signal: str) -> list[Any]:
     for name in dict.fromkeys(name.strip() for name in names.lower().split(",")):
         if name in ("", "none"):
             continue
-        try:
+        with _or_without(signal):
             exporters.append(_exporter(signal, name, otlp("PROTOCOL").lower() or "http/protobuf"))
-        except Exception as error:
-            log.warning("OpenTelemetry %s are not exported. %s", signal, error)
     return exporters
 
 

@@ -113,6 +113,8 @@ async def test_a_worker_sets_no_global_provider(serve, collector):
     [
         ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "pigeon", "must be http/protobuf or grpc"),
         ("OTEL_TRACES_EXPORTER", "pigeon", "Install a package with the exporter 'pigeon'"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "1", "max_queue_size"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "pigeon", "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
     ],
 )
 async def test_a_wrong_setting_is_explained(collector, monkeypatch, caplog, name, value, advice):
@@ -120,6 +122,13 @@ async def test_a_wrong_setting_is_explained(collector, monkeypatch, caplog, name
     async with providers.providers() as found:
         assert found.traces is None and found.metrics is not None
     assert advice in caplog.text
+
+
+async def test_a_wrong_setting_for_metrics_leaves_the_spans(collector, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "0")
+    async with providers.providers() as found:
+        assert found.traces is not None and found.metrics is None
+    assert "metrics are not exported" in caplog.text
 
 
 async def test_a_hosts_sampler_that_raises_fails_no_write(serve, monkeypatch, caplog):
