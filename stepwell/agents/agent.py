@@ -83,6 +83,10 @@ class Agent:
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 256 or not name.isprintable():
             raise ValueError("An agent's name is 1 to 256 printable characters.")
+        if not isinstance(instructions, str):
+            raise TypeError(f"Agent {name}: instructions must be text, not {instructions!r}.")
+        if not isinstance(budget, Budget | None):
+            raise TypeError(f"Agent {name}: write its budget as Budget(steps=...), not {budget!r}.")
         if answer_attempts < 1:
             raise ValueError(f"Agent {name}: answer_attempts must be at least 1.")
         self.name, self.instructions, self.deps = name, instructions, deps
@@ -93,7 +97,7 @@ class Agent:
         self.tools = self._tools([each for each in tools if not isinstance(each, ToolSource)])
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
-        self.side_model = Model(side_model) if isinstance(side_model, str) else side_model
+        self.side_model = side_model if isinstance(side_model, Model | None) else Model(side_model)
         self.stream = stream
         budget = budget or Budget()
         self.budget = budget.model_copy(update={"steps": budget.steps or DEFAULT_STEPS})
@@ -106,6 +110,8 @@ class Agent:
         self._required, self.checks = self._checks(listed(checks, "checks"))
         self._masker = Masker(mask)
         self.notifiers = listed(notifiers, "notifiers")
+        if not all(map(callable, self.notifiers)):
+            raise TypeError(f"Agent {name}: a notifier is a function, or a Webhook(url).")
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
@@ -147,7 +153,7 @@ class Agent:
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         found: dict[str, Tool[..., Any]] = {}
         reserved = RESERVED + (MEMORY_TOOLS if self.memory else ())
-        for each in listed(tools, "tools"):
+        for each in tools:
             if not isinstance(each, Tool):
                 raise TypeError(f"Agent {self.name}: put @tool(risk=...) on {each!r}.")
             if each.name in found or each.name in reserved:

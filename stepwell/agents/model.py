@@ -54,6 +54,8 @@ class Model:
     prices: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str | None):
+            raise TypeError(f"A model is given by its name, not by a {type(self.name).__name__}.")
         if self.context_tokens < SMALLEST_CONTEXT:
             raise ValueError(f"Model: context_tokens must be at least {SMALLEST_CONTEXT}.")
         if self.api not in ("chat", "responses"):

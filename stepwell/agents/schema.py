@@ -5,13 +5,17 @@ from typing import Any
 from stepwell.schemas.base import Json
 
 _PREFIX = "#/$defs/"
-_BY_NAME = ("properties", "patternProperties", "$defs", "dependentSchemas")
-_DATA = ("default", "const", "enum", "examples")
+_BY_NAME = (
+    *("properties", "patternProperties", "dependentSchemas", "dependentRequired", "dependencies"),
+    *("$defs", "definitions"),
+)
+DATA = ("default", "const", "enum", "examples")
+"""The keywords whose values are not schemas."""
 _MOST_INLINED = 2000
 
 
 def plain_schema(schema: Json) -> Json:
-    """Without titles, and with `$defs` inlined unless they are recursive."""
+    """Without titles, and with `$defs` inlined unless they are recursive or referred into."""
     definitions: Json = schema.get("$defs", {})
     kept: Json = {}
     inlined = 0
@@ -24,17 +28,18 @@ def plain_schema(schema: Json) -> Json:
             return node
         plain = {}
         for key, value in node.items():
-            if key in _DATA:
+            if key in DATA:
                 plain[key] = value
             elif key in _BY_NAME and isinstance(value, dict):
                 plain[key] = {name: walk(item, inside) for name, item in value.items()}
             elif key not in ("title", "discriminator"):
                 plain[key] = walk(value, inside)
-        name = str(node.get("$ref", "")).removeprefix(_PREFIX)
+        name, _, part = str(node.get("$ref", "")).removeprefix(_PREFIX).partition("/")
         if name not in definitions:
             return plain
         inlined += 1
-        if name not in inside and inlined <= _MOST_INLINED:
+        whole = not part and isinstance(definitions[name], dict)
+        if whole and name not in inside and inlined <= _MOST_INLINED:
             del plain["$ref"]
             return walk(definitions[name], (*inside, name)) | plain
         if name not in kept:

@@ -3,19 +3,29 @@
 import inspect
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    create_model,
+)
 from pydantic_core import to_jsonable_python
 
 from stepwell.agents.context import Context
 from stepwell.agents.hooks import definition_of, open_parameters
 from stepwell.agents.schema import plain_schema
-from stepwell.masking import has_sensitive
+from stepwell.masking.fields import has_sensitive, types_within
 from stepwell.schemas.base import Json, dumps, tidy
 
 
@@ -49,6 +59,8 @@ class Signature:
         except (NameError, PydanticUserError) as error:
             problem = str(error).splitlines()[0]
             raise TypeError(f"The types of tool {name} cannot be used as JSON: {problem}") from None
+        if unseen := next(_unseen(self._model.__pydantic_core_schema__), None):
+            raise TypeError(f"Tool {name}: {unseen}")
 
     @property
     def names(self) -> list[str]:
@@ -70,10 +82,10 @@ class Signature:
                 raise TypeError(f"Tool {tool}: annotate ctx as Context.")
             if hint is None:
                 raise TypeError(f"Tool {tool}: the parameter {name} needs a type annotation.")
-            if has_sensitive(hint):
+            if has_sensitive(hint) or any(map(_is_secret, types_within(hint))):
                 raise TypeError(
-                    f"Tool {tool}: {name} cannot be Sensitive, since the model would have to write "
-                    "it. Take an id, and look the value up in the tool."
+                    f"Tool {tool}: {name} cannot be Sensitive or a secret, since the model would "
+                    "have to write it. Take an id, and look the value up in the tool."
                 )
             about = {"description": described[name]} if described.get(name) else {}
             default = ... if parameter.default is parameter.empty else parameter.default
@@ -90,6 +102,33 @@ class Signature:
             shown=tidy(model.model_dump(mode="json", by_alias=True, warnings=False)),
             canonical=canonical,
         )
+
+
+def _is_secret(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Secret | SecretStr | SecretBytes)
+
+
+def _unseen(node: Any) -> Iterator[str]:
+    """Where a core schema lets the arguments that run differ from their JSON.
+
+    A reviewer sees that JSON, and a write's key is made from it.
+    """
+    if isinstance(node, dict):
+        if isinstance(kind := node.get("type"), str):
+            if kind == "generator":
+                yield "an Iterable argument can be read only once. Make it a list."
+            if node.get("serialization_exclude") or node.get("serialization_exclude_if"):
+                yield (
+                    "a field of its arguments has exclude or exclude_if, so the model could set "
+                    "what no reviewer sees. Use a type without that field."
+                )
+            node = {
+                key: node[key] for key in node.keys() - {"default", "metadata", "serialization"}
+            }
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for part in node:
+            yield from _unseen(part)
 
 
 def _canonical(value: Any, path: str) -> Any:

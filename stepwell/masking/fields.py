@@ -67,16 +67,19 @@ def sensitive_values(adapter: TypeAdapter[Any], value: Any) -> list[str]:
 
 def has_sensitive(annotation: Any) -> bool:
     """Whether the marker occurs anywhere in a type."""
+    return any(map(_is_marker, types_within(annotation)))
+
+
+def types_within(annotation: Any) -> Iterator[Any]:
+    """A type, and all that its arguments, its metadata and its fields lead to."""
     pending = [annotation]
     seen = {}  # Holds the objects too, so that their ids stay theirs.
     while pending:
         current = pending.pop()
-        if _is_marker(current):
-            return True
         if id(current) not in seen:
             seen[id(current)] = current
+            yield current
             pending += _parts(current)
-    return False
 
 
 def _is_marker(value: Any) -> bool:

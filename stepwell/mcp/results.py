@@ -11,9 +11,8 @@ def value_of(result: types.CallToolResult) -> Any:
     data = result.structured_content
     if data is None:
         return text_of(result)
-    wrapped = isinstance(data, dict) and list(data) == [
-        "result"
-    ]  # How the SDK sends a plain value.
+    # This is how the SDK sends a plain value.
+    wrapped = isinstance(data, dict) and list(data) == ["result"]
     more = [
         _text(block)
         for block in result.content

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from stepwell.agents.schema import plain_schema
+from stepwell.agents.schema import DATA, plain_schema
 from stepwell.agents.signature import Signature, Validated
 from stepwell.schemas.base import Json, clip, tidy
 
@@ -76,7 +76,7 @@ def _explain(error: ValidationError) -> str:
 def _references(node: Any) -> Iterator[str]:
     if isinstance(node, dict):
         yield from (v for k in ("$ref", "$dynamicRef") if isinstance(v := node.get(k), str))
-        node = [v for k, v in node.items() if k not in ("default", "const", "enum", "examples")]
+        node = [v for k, v in node.items() if k not in DATA]
     if isinstance(node, list):
         for part in node:
             yield from _references(part)
