@@ -30,9 +30,8 @@ def play(serve, lang):
                     for review in (await run.wait()).pending_reviews:
                         assert scenario.effects(db) == []
                         story.reviews.append(review)
-                        how = scenario.decision(path)
-                        decide = getattr(run, how.pop("decision"))
-                        assert (await decide(review.id, reviewer=scenario.reviewer, **how)).applied
+                        decision = scenario.decision(path)
+                        assert (await decision.send(run, review.id, scenario.reviewer)).applied
                     story.results.append(await run.result())
                     story.traces.append(await run.trace())
                     story.state, after = (await run.status()).state, run.id

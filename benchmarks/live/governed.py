@@ -18,9 +18,7 @@ async def play(task: Task, model: Model, server: LocalServer) -> list[Turn]:
             for text in scenario.turns(task.path, task.lang):
                 run = await client.start(agent.name, text, user=scenario.user, after=after)
                 while reviews := (await run.wait()).pending_reviews:
-                    how = scenario.decision(task.path)
-                    decide = getattr(run, how.pop("decision"))
-                    await decide(reviews[0].id, reviewer=scenario.reviewer, **how)
+                    await scenario.decision(task.path).send(run, reviews[0].id, scenario.reviewer)
                 result, after = await run.result(), run.id
                 turn = Turn(said=text, ended=result.stop.reason, written=task.written(db))
                 turn.answer, turn.output = result.answer, result.output

@@ -89,7 +89,7 @@ async def _run(task: Task, db: Connection, call: Call) -> str:
     if tool.authorize:
         await tool.authorize({"ctx": ctx, **values})
     decision = scenario.decision(task.path)
-    if tool.risk == "write_review" and decision["decision"] == "reject":
-        raise ToolError(f"A reviewer rejected it. Reason: {decision['comment']}")
+    if tool.risk == "write_review" and decision.kind == "reject":
+        raise ToolError(f"A reviewer rejected it. Reason: {decision.comment}")
     result = await tool(ctx, **values)
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)

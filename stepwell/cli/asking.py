@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from stepwell.cli import output
 from stepwell.client import Run
-from stepwell.schemas.base import Json, clean, explain, loads
+from stepwell.client.unsent import UnsentDecision
+from stepwell.schemas.base import clean, explain, loads
 from stepwell.schemas.request import User
 from stepwell.schemas.reviews import PendingReview, Receipt
 
@@ -53,7 +54,8 @@ async def decide(run: Run, review: PendingReview, reviewer: User) -> Receipt:
     """Ask for a decision, and send it."""
     while True:
         try:
-            receipt = await send(run, review, reviewer, await _decision(review, reviewer))
+            decision = await _decision(review, reviewer)
+            receipt = await decision.send(run, review.id, reviewer)
         except ValueError as error:
             output.note(f"That cannot be sent: {explain(error)}", "red")
             continue
@@ -62,33 +64,25 @@ async def decide(run: Run, review: PendingReview, reviewer: User) -> Receipt:
         return receipt
 
 
-async def send(run: Run, review: PendingReview, reviewer: User, decision: Json) -> Receipt:
-    fields = dict(decision)
-    receipt: Receipt = await getattr(run, fields.pop("decision"))(
-        review.id, reviewer=reviewer, **fields
-    )
-    return receipt
-
-
-async def _decision(review: PendingReview, reviewer: User) -> Json:
+async def _decision(review: PendingReview, reviewer: User) -> UnsentDecision:
     if review.kind == "question":
-        return {"decision": "respond", "message": await _words("Your answer: ")}
+        return UnsentDecision("respond", message=await _words("Your answer: "))
     if review.kind == "outcome":
         happened = await _choice(f"As {reviewer.id}: did it happen?", ["yes", "no"]) == "yes"
-        return {"decision": "respond", "happened": happened}
+        return UnsentDecision("respond", happened=happened)
     choices = ["yes", "no", *(["edit"] if review.subject == "call" else []), "respond", "stop"]
     choice = await _choice(f"As {reviewer.id}: approve?", choices)
     if choice == "yes":
-        return {"decision": "approve"}
+        return UnsentDecision("approve")
     if choice == "edit":
         changes = loads(await _words("The arguments to change, as a JSON object: "))
         if not isinstance(changes, dict):
             raise ValueError('give an object, such as {"amount": "10.00"}')
-        return {"decision": "edit", "arguments": review.arguments | changes}
+        return UnsentDecision("edit", arguments=review.arguments | changes)
     if choice == "respond":
-        return {"decision": "respond", "message": await _words("What the model is told instead: ")}
+        return UnsentDecision("respond", message=await _words("What the model is told instead: "))
     comment = await line("Why (optional): ")
-    return {"decision": "reject", "comment": comment or None, "stop": choice == "stop"}
+    return UnsentDecision("reject", comment=comment or None, stop=choice == "stop")
 
 
 async def _choice(question: str, choices: list[str]) -> str:

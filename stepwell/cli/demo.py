@@ -12,7 +12,7 @@ from stepwell.cli.command import on_signals, reported
 from stepwell.cli.following import Follower
 from stepwell.cli.output import Exit
 from stepwell.client import Client, Run
-from stepwell.schemas.base import Json
+from stepwell.client.unsent import UnsentDecision
 from stepwell.schemas.reviews import PendingReview
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ UNDECIDED = (
     "The run needs a person and got no decision, so the demo stops here. Run it in a terminal, "
     "or approve in advance: `stepwell demo --yes`, or `make demo ARGS=--yes`."
 )
-NOBODY: Json = {"decision": "reject", "comment": "Nobody is here to answer."}
+NOBODY = UnsentDecision("reject", comment="Nobody is here to answer.")
 
 
 def register(app: typer.Typer) -> None:
@@ -97,7 +97,9 @@ async def _play(
     return Exit.STOPPED if result.stop.reason == "model_unavailable" else Exit.OK
 
 
-async def _turn(client: Client, run: Run, scenario: "Scenario", unattended: Json | None) -> bool:
+async def _turn(
+    client: Client, run: Run, scenario: "Scenario", unattended: UnsentDecision | None
+) -> bool:
     """False if a review was left undecided."""
     follower = Follower(client, run)
     while (status := await follower.pause()).status == "waiting":
@@ -112,19 +114,19 @@ async def _turn(client: Client, run: Run, scenario: "Scenario", unattended: Json
 
 
 async def _decide(
-    run: Run, review: PendingReview, scenario: "Scenario", unattended: Json | None
+    run: Run, review: PendingReview, scenario: "Scenario", unattended: UnsentDecision | None
 ) -> bool:
     own = all(rule.by == "user" for rule in review.rules)
     reviewer = scenario.user if own else scenario.reviewer
     if unattended and review.kind == "action":
-        output.note(f"--yes: {reviewer.id} decides to {unattended['decision']}.", "dim")
-        receipt = await asking.send(run, review, reviewer, unattended)
+        output.note(f"--yes: {reviewer.id} decides to {unattended.kind}.", "dim")
+        receipt = await unattended.send(run, review.id, reviewer)
         if not receipt.applied:
             output.note(f"Not applied: {receipt.reason}", "red")
         return receipt.applied
     if not asking.has_terminal():
         unheard = bool(unattended) and review.kind == "question"
-        return unheard and (await asking.send(run, review, reviewer, NOBODY)).applied
+        return unheard and (await NOBODY.send(run, review.id, reviewer)).applied
     asking.forget_typing()
     try:
         await asking.decide(run, review, reviewer)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.security import HTTPBearer
 from pydantic import AwareDatetime, Field, StrictBool
 
+from stepwell.client.unsent import UnsentDecision
 from stepwell.console.access import ACT_FOR, CurrentPerson
 from stepwell.console.problems import ErrorBody, Problem
 from stepwell.console.service import MOST_ITEMS, CurrentService
@@ -185,7 +186,16 @@ async def decide(
     person: CurrentPerson, service: CurrentService, run: RunId, id: ReviewId, body: Decide
 ) -> Receipt:
     """`applied` is false if the run refused the decision, as when someone else was first."""
-    return await service.decide(person, run, id, **dict(body))
+    decision = UnsentDecision(
+        body.decision,
+        comment=body.comment,
+        decision_id=body.decision_id,
+        arguments=body.arguments,
+        message=body.message,
+        happened=body.happened,
+        stop=body.stop,
+    )
+    return await service.decide(person, run, id, decision)
 
 
 @router.get("/openapi.json", include_in_schema=False)

@@ -13,24 +13,23 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 from fastapi import Depends, Request
 from temporalio.converter import PayloadCodec
 
 from stepwell.client import Client, RunNotFound
+from stepwell.client.unsent import UnsentDecision
 from stepwell.console import inbox, screening
 from stepwell.console.access import Person
 from stepwell.console.problems import Problem, forbidden, not_found
 from stepwell.loop import ids
 from stepwell.loop.reviews import with_approval
 from stepwell.schemas import events as ev
-from stepwell.schemas import limits
 from stepwell.schemas.listing import Page, ReviewSummary, RunSummary
-from stepwell.schemas.payloads import checked
 from stepwell.schemas.request import Budget
 from stepwell.schemas.result import Result, Status
-from stepwell.schemas.reviews import Decision, PendingReview, Receipt
+from stepwell.schemas.reviews import PendingReview, Receipt
 from stepwell.schemas.trace import Trace
 
 MOST_ITEMS = 200
@@ -208,24 +207,12 @@ class Service:
         )
 
     async def decide(
-        self, person: Person, run_id: str, review_id: str, decision: str, **fields: Any
+        self, person: Person, run_id: str, review_id: str, decision: UnsentDecision
     ) -> Receipt:
-        """`fields` are a Decision's: comment, decision_id, arguments, message, happened, stop."""
         view = await self.review(person, run_id, review_id)
         if view.barred:
             raise forbidden(f"You may not decide this review: {view.barred}.")
-        fields |= {"decision": decision, "review_id": review_id, "reviewer": person.user}
-        made = checked(Decision, fields, limits.DECISION_BYTES)
-        run = self.client.run(view.review.run_id)
-        common: dict[str, Any] = made.model_dump(include={"comment", "decision_id"})
-        common["reviewer"] = person.user
-        if made.decision == "approve":
-            return await run.approve(review_id, **common)
-        if made.decision == "reject":
-            return await run.reject(review_id, stop=made.stop, **common)
-        if made.decision == "edit":
-            return await run.edit(review_id, arguments=made.arguments or {}, **common)
-        return await run.respond(review_id, message=made.message, happened=made.happened, **common)
+        return await decision.send(self.client.run(view.review.run_id), review_id, person.user)
 
     def codec(self, person: Person) -> PayloadCodec:
         if not person.is_auditor:

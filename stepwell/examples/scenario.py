@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from stepwell import Agent, User
+from stepwell.client.unsent import UnsentDecision
 from stepwell.examples import data
 from stepwell.examples.scripts.reading import Conversation
 from stepwell.testing import ModelRequest, ScriptedModel
@@ -23,7 +24,7 @@ class Path:
     """What the user says, by language."""
     script: Script
     seed: str
-    decision: Mapping[str, Any] = field(default_factory=lambda: {"decision": "approve"})
+    decision: UnsentDecision = field(default_factory=lambda: UnsentDecision("approve"))
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class Scenario:
         """The seeded database, for a worker's `deps`."""
         return data.database(self._way(path).seed)
 
-    def decision(self, path: str | None = None) -> dict[str, Any]:
-        """What an unattended reviewer does: `decision`, and the arguments of that method."""
-        return dict(self._way(path).decision)
+    def decision(self, path: str | None = None) -> UnsentDecision:
+        """What an unattended reviewer does."""
+        return self._way(path).decision
 
     def effects(self, deps: Connection) -> list[str]:
         """What has been written to the database."""

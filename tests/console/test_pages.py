@@ -113,6 +113,8 @@ async def test_a_form_that_cannot_be_read_keeps_what_was_typed_and_sends_nothing
             assert answer.status_code == 422 and problem in words(answer)
             assert f'id="pane-{pane}" open' in answer.text
             assert all(text in answer.text for text in typed.values())
+        csrf = re.search(r'name="csrf" value="([^"]*)"', page.text)[1]
+        assert (await web.post(page.url, data={"csrf": csrf, "pane": "other"})).status_code == 422
         assert not events(await run.trace(), "decision_judged")
 
         answer = await submit(web, page, "reject", comment="Fraud.", stop="on")

@@ -227,9 +227,7 @@ async def scenarios(serve):
                     options = {"user": scenario.user, "after": after, "run_id": f"{name}-{n}"}
                     run = await client.start(name, text, **options)
                     for review in (await run.wait()).pending_reviews:
-                        how = scenario.decision(path)
-                        decide = getattr(run, how.pop("decision"))
-                        await decide(review.id, reviewer=scenario.reviewer, **how)
+                        await scenario.decision(path).send(run, review.id, scenario.reviewer)
                     await run.result()
                     await save(client, run.id, run.id)
                     after = run.id

@@ -28,7 +28,6 @@ from tests.helpers import (
 async def race(client, run, scenario, path):
     """Until the run ends: decide each review twice at once, and keep signals in flight."""
     decision, handle = scenario.decision(path), handle_of(client, run)
-    decide = getattr(run, decision.pop("decision"))
 
     async def noise():
         for n in range(15):
@@ -40,7 +39,7 @@ async def race(client, run, scenario, path):
     sent, noisy = [], asyncio.create_task(noise())
     while (status := await run.wait()).status == "waiting":
         review = status.pending_reviews[0]
-        both = [decide(review.id, reviewer=scenario.reviewer, **decision) for _ in range(2)]
+        both = [decision.send(run, review.id, scenario.reviewer) for _ in range(2)]
         assert sorted(receipt.applied for receipt in await asyncio.gather(*both)) == [False, True]
     await noisy
     return sent

@@ -101,9 +101,7 @@ async def test_the_scenarios_make_cases_that_end_as_they_did(
                     scenario.agent.name, words, user=scenario.user, after=after
                 )
                 for review in (await run.wait()).pending_reviews:
-                    decision = scenario.decision(path)
-                    decide = getattr(run, decision.pop("decision"))
-                    await decide(review.id, reviewer=scenario.reviewer, **decision)
+                    await scenario.decision(path).send(run, review.id, scenario.reviewer)
                 result, after = await run.result(), run.id
             original = await run.trace()
     with scenario.open(path) as deps:

@@ -39,9 +39,7 @@ async def test_live_history_file_and_store_give_one_trace(serve, name, path):
                 run = await client.start(name, text, user=scenario.user, after=after)
                 live, after = asyncio.create_task(collect(run)), run.id
                 for review in (await run.wait()).pending_reviews:
-                    how = scenario.decision(path)
-                    decide = getattr(run, how.pop("decision"))
-                    await decide(review.id, reviewer=scenario.reviewer, **how)
+                    await scenario.decision(path).send(run, review.id, scenario.reviewer)
                 await run.result()
                 trace = await run.trace()
                 assert await live == trace.events

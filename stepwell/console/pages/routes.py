@@ -102,12 +102,12 @@ async def decide(
     found = await service.review(person, run, id)
     if (sheet := Sheet.of(found)) is None:
         return _review_page(request, found, 409, typed=typed, fate="late")
-    fields, problems = decision_from(sheet, typed)
+    decision, problems = decision_from(sheet, typed)
     if problems:
         fate = "unreadable" if found.is_open else "late"
         return _review_page(request, found, 422, typed=typed, fate=fate, problems=problems)
     try:
-        receipt = await service.decide(person, run, id, **fields)
+        receipt = await service.decide(person, run, id, decision)
     except Exception as error:
         problem = problem_of(error)
         if problem.status not in (422, 503):
@@ -117,9 +117,7 @@ async def decide(
         again = {"typed": typed, "nonce": typed.get("nonce", ""), "reason": problem.message}
         return _review_page(request, found, problem.status, fate=fate, **again)
     if receipt.applied or receipt.queued:
-        return RedirectResponse(
-            link("/review", run=run, id=id, decision=fields["decision_id"]), 303
-        )
+        return RedirectResponse(link("/review", run=run, id=id, decision=decision.decision_id), 303)
     found = await service.review(person, run, id)
     fate = "refused" if found.is_open else "late"
     return _review_page(request, found, 409, typed=typed, fate=fate, reason=receipt.reason)

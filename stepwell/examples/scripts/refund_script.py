@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from stepwell.client.unsent import UnsentDecision
 from stepwell.examples import data, refund
 from stepwell.examples.scenario import Path, Scenario
 from stepwell.examples.scripts.reading import Conversation, Result
@@ -116,12 +117,12 @@ def _first_turn(order_id: str) -> dict[str, list[str]]:
     return {lang: turns[:1] for lang, turns in _asking(order_id).items()}
 
 
-_REJECT = {"decision": "reject", "comment": "The photo shows no damage."}
-_EDIT = {
-    "decision": "edit",
-    "arguments": {"order_id": "A1001", "amount": "150.00", "reason": "damaged"},
-    "comment": "Only the case is damaged.",
-}
+_REJECT = UnsentDecision("reject", comment="The photo shows no damage.")
+_EDIT = UnsentDecision(
+    "edit",
+    arguments={"order_id": "A1001", "amount": "150.00", "reason": "damaged"},
+    comment="Only the case is damaged.",
+)
 
 SCENARIO = Scenario(
     refund.agent,
