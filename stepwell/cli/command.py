@@ -86,3 +86,14 @@ def message_for(error: BaseException) -> str | None:
 async def connected(task_queue: str | None = None) -> AsyncIterator[Client]:
     async with await connect(task_queue=task_queue) as client:
         yield client
+
+
+async def note_if_from_the_store(client: Client, run_id: str) -> None:
+    """For a run that has just been read. A wrong namespace looks the same as a dropped history."""
+    try:
+        await client.temporal.get_workflow_handle(run_id).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        where = f"Temporal has no such run in the namespace {client.temporal.namespace}"
+        output.note(f"{where}, so this is from the store.", "yellow")

@@ -54,7 +54,8 @@ async def require_worker(client: Client) -> None:
 
 class Follower:
     def __init__(self, client: Client, run: Run, printer: Printer | None = None) -> None:
-        self._client, self.run = client, run
+        self._temporal, self.run = client.temporal, run
+        self._handle = client.temporal.get_workflow_handle(run.id)
         self._printer = printer or Printer(output.err, brief=True)
 
     async def pause(self, known: Status | None = None) -> Status:
@@ -90,25 +91,25 @@ class Follower:
 
     async def _watch(self) -> None:
         """A run that never began is an error. One under way outlasts its worker's restart."""
-        while await self._served():
+        own = Client(self._temporal, task_queue=(await self._handle.describe()).task_queue)
+        while await self._served(own):
             pass
         if self._printer.seq == 0:
             raise StepwellError(
-                f"{no_worker(self._client)} Run {self.run.id} begins when one is up, unless you "
+                f"{no_worker(own)} Run {self.run.id} begins when one is up, unless you "
                 f"`stepwell cancel {shlex.quote(self.run.id)}`."
             )
-        output.note(f"{no_worker(self._client)} The run goes on when one is back.", "yellow")
+        output.note(f"{no_worker(own)} The run goes on when one is back.", "yellow")
 
-    async def _served(self) -> bool:
+    async def _served(self, client: Client) -> bool:
         before = await self._unclaimed_task()
         await asyncio.sleep(STALL_SECONDS)
         if before and before == await self._unclaimed_task():
             return False
-        return await has_worker(self._client)
+        return await has_worker(client)
 
     async def _unclaimed_task(self) -> int | None:
-        handle = self._client.temporal.get_workflow_handle(self.run.id)
-        task = (await handle.describe()).raw_description.pending_workflow_task
+        task = (await self._handle.describe()).raw_description.pending_workflow_task
         if task.state != PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             return None
         return task.scheduled_time.ToNanoseconds()

@@ -9,7 +9,14 @@ from typing import Annotated
 import typer
 
 from stepwell.cli import following, output, reports
-from stepwell.cli.command import AsJson, RunId, TaskQueue, command, connected
+from stepwell.cli.command import (
+    AsJson,
+    RunId,
+    TaskQueue,
+    command,
+    connected,
+    note_if_from_the_store,
+)
 from stepwell.cli.decisions import report
 from stepwell.cli.output import Exit
 from stepwell.client import Client, Run
@@ -133,6 +140,7 @@ async def status(run_id: RunId, as_json: AsJson = False) -> None:
     """Show where a run stands, and what it waits for."""
     async with connected() as client:
         found = await client.run(run_id).status()
+        await note_if_from_the_store(client, run_id)
         if as_json:
             output.print_json(found)
             return

@@ -1,5 +1,7 @@
 """`trace`, `diagnose` and `diff`. Each takes a run's id or a history file, and needs no worker."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +9,10 @@ import typer
 
 from stepwell.analysis import diagnosis, difference
 from stepwell.cli import exported, following, output, readings, reports
-from stepwell.cli.command import AsJson, command, connected
+from stepwell.cli.command import AsJson, command, connected, note_if_from_the_store
 from stepwell.cli.output import Exit
 from stepwell.cli.rendering import Printer
-from stepwell.client import StepwellError, traces
+from stepwell.client import Run, StepwellError, traces
 from stepwell.schemas.trace import Step, Trace
 
 _HELP = "A run's id, or an exported history file."
@@ -23,22 +25,29 @@ def register(app: typer.Typer) -> None:
         app.command()(command(function))
 
 
+@asynccontextmanager
+async def _run(run_id: str) -> AsyncIterator[Run]:
+    try:
+        async with connected() as client:
+            yield client.run(run_id)
+            await note_if_from_the_store(client, run_id)
+    except StepwellError:
+        exported.refuse_if_a_path(run_id)
+        raise
+
+
 async def _read(source: str) -> Trace:
     if exported.names_a_file(source):
         return (await exported.read(exported.load(Path(source))))[0]
-    try:
-        async with connected() as client:
-            return await client.run(source).trace()
-    except StepwellError:
-        exported.refuse_if_a_path(source)
-        raise
+    async with _run(source) as run:
+        return await run.trace()
 
 
 async def _step(source: str, number: int) -> Step:
     if exported.names_a_file(source):
         return traces.step_of((await exported.read(exported.load(Path(source))))[1], number)
-    async with connected() as client:
-        return await client.run(source).step(number)
+    async with _run(source) as run:
+        return await run.step(number)
 
 
 async def trace(

@@ -1,6 +1,6 @@
 """Reads a run's events out of its Temporal histories, with no worker and no user code."""
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -66,13 +66,6 @@ async def _execution(temporal: Client, run_id: str, execution: str | None) -> Hi
     return history
 
 
-async def parse(items: Iterable[HistoryEvent], converter: DataConverter) -> History:
-    history = History()
-    for item in items:
-        await absorb(history, item, converter)
-    return history
-
-
 async def fetch(
     temporal: Client, run_id: str, execution: str | None, *, wait: bool
 ) -> AsyncGenerator[HistoryEvent, None]:
@@ -94,7 +87,7 @@ async def absorb(history: History, item: HistoryEvent, converter: DataConverter)
     if kind == "activity_task_scheduled":
         payloads = item.activity_task_scheduled_event_attributes.input.payloads
         try:
-            job = unpack(Job, (await _decode(converter, payloads))[0])
+            job = unpack(Job, (await decode(converter, payloads))[0])
         except Undecodable as error:
             raise StepwellError(str(error)) from None
         last = history.events[-1].seq if history.events else (job.fresh or 0) - 1
@@ -131,7 +124,7 @@ _CLOSINGS: dict[str, Interruption | None] = {
 async def _started(history: History, item: HistoryEvent, converter: DataConverter) -> None:
     started = item.workflow_execution_started_event_attributes
     history.started_at = item.event_time.ToDatetime(UTC)
-    args = await _decode(converter, started.input.payloads)
+    args = await decode(converter, started.input.payloads)
     if started.continued_execution_run_id and args and is_handover(args[0].payload.data):
         history.previous = started.continued_execution_run_id
         history.events += unpack(Handover, args[0]).outbox
@@ -140,6 +133,6 @@ async def _started(history: History, item: HistoryEvent, converter: DataConverte
             history.request = receive(args, limits.PAYLOAD_BYTES)
 
 
-async def _decode(converter: DataConverter, payloads: Sequence[Payload]) -> list[RawValue]:
+async def decode(converter: DataConverter, payloads: Sequence[Payload]) -> list[RawValue]:
     values: list[RawValue] = await converter.decode(payloads, [RawValue] * len(payloads))
     return values

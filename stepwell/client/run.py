@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_jsonable_python
 from temporalio.client import (
     Client,
+    WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowQueryFailedError,
@@ -28,11 +29,11 @@ from stepwell.loop.decisions import NO_SUCH_REVIEW
 from stepwell.masking import Kind, Masker
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, Wire, clean
-from stepwell.schemas.events import ChildWaiting, Event, for_readers
+from stepwell.schemas.events import ChildWaiting, Ended, Event, for_readers
 from stepwell.schemas.payloads import Undecodable, checked, pack, unpack
-from stepwell.schemas.request import Message, User
+from stepwell.schemas.request import WORKFLOW, Message, User
 from stepwell.schemas.result import Result, Status
-from stepwell.schemas.reviews import Decision, Receipt
+from stepwell.schemas.reviews import Decision, DecisionKind, Receipt
 from stepwell.schemas.tokens import Token
 from stepwell.schemas.trace import Step, Trace
 
@@ -100,16 +101,16 @@ class Run:
             self._raise_if_interrupted(record)
             if result := traces.trace_of(self.id, record).result:
                 return result
-            await self._stage()  # It was reset, and lives on; or only a part of it was stored.
+            await self._stage()  # It was reset, and lives on.
 
     async def trace(self) -> Trace:
-        trace = traces.trace_of(self.id, await self._record())
+        trace = traces.trace_of(self.id, await traces.find(self._temporal, self._store, self.id))
         trace.late_commits = await traces.late_commits(trace, self._store)
         return trace
 
     async def step(self, number: int) -> Step:
         """The state there, and what the model was sent. Raises ValueError if there is none."""
-        return traces.step_of(await self._record(), number)
+        return traces.step_of(await traces.find(self._temporal, self._store, self.id), number)
 
     async def events(self, offset: int = 0) -> AsyncIterator[Event]:
         """The run's events from `seq` `offset` on, as they happen, until it ends.
@@ -191,12 +192,13 @@ class Run:
 
     async def cancel(self, reason: str = "") -> None:
         """Calls in flight finish first. Cancelling a run that has ended does nothing."""
+        await self._describe()
         with self._found():
             await self._handle.cancel(reason=reason)
 
     async def _decide(
         self,
-        kind: str,
+        kind: DecisionKind,
         review_id: str,
         reviewer: User,
         comment: str | None,
@@ -281,8 +283,7 @@ class Run:
 
     async def _stage(self) -> str:
         """`closed`, or the status in the memo. This needs no worker."""
-        with self._found():
-            found = await self._handle.describe()
+        found = await self._describe()
         if found.status not in (
             WorkflowExecutionStatus.RUNNING,
             WorkflowExecutionStatus.CONTINUED_AS_NEW,
@@ -293,8 +294,26 @@ class Run:
         except KeyError:  # How the SDK says that it does not know an encoding.
             raise StepwellError(str(Undecodable())) from None
 
+    async def _describe(self) -> WorkflowExecutionDescription:
+        """The namespace may be shared, and a workflow of another kind is no run."""
+        with self._found():
+            found = await self._handle.describe()
+        if found.workflow_type != WORKFLOW:
+            raise RunNotFound(self.id)
+        return found
+
     async def _record(self) -> history.History:
-        return await traces.find(self._temporal, self._store, self.id)
+        """The store can speak for a run that has ended, but not for how a live one stands."""
+        record = await traces.find(self._temporal, self._store, self.id)
+        ended = record.interruption or any(isinstance(event, Ended) for event in record.events)
+        if record.started_at is None and not ended:
+            raise RunNotFound(
+                self.id,
+                f"Temporal has no run {self.id!r} in the namespace {self._temporal.namespace}, "
+                "though by the store it has not ended. Check TEMPORAL_ADDRESS and "
+                "TEMPORAL_NAMESPACE. If they are right, `stepwell sync` closes it in the store.",
+            )
+        return record
 
     def _raise_if_interrupted(self, record: history.History) -> None:
         if record.interruption:

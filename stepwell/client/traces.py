@@ -57,6 +57,12 @@ async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: st
     if found and stored and found.events and len(stored) >= found.events[0].seq:
         found.events[:0] = stored[: found.events[0].seq]
         return found
+    if found:
+        raise RunNotFound(
+            run_id,
+            f"Temporal has dropped the beginning of run {run_id!r}, and the store lacks it. "
+            "Check that STEPWELL_DATABASE_URL names the workers' database.",
+        )
     if summary is None:
         raise RunNotFound(run_id)
     asked = {"agent": summary.agent, "user": {"id": summary.user_id}}
@@ -99,8 +105,7 @@ async def _unparked(items: Sequence[HistoryEvent], converter: DataConverter) -> 
 
 
 async def _first(given: Payloads, converter: DataConverter) -> RawValue:
-    value: RawValue = (await converter.decode(given.payloads[:1], [RawValue]))[0]
-    return value
+    return (await history.decode(converter, given.payloads[:1]))[0]
 
 
 def step_of(record: History, number: int) -> Step:

@@ -9,11 +9,12 @@ import pytest
 
 from stepwell import tool
 from stepwell.cli import following
+from stepwell.client import RunNotFound, connect
 from stepwell.client import run as client_run
 from stepwell.schemas.trace import Trace
 from stepwell.testing import call
 from stepwell.worker.local_server import free_port
-from tests.helpers import SUPPORT, Shop, agent, eventually, review_of, start
+from tests.helpers import SUPPORT, Shop, agent, eventually, finish, review_of, start
 
 REFUND = call("refund", order_id="A1", amount="10")
 AS_SUPPORT = ("--reviewer", "r1", "--role", "support")
@@ -177,12 +178,74 @@ async def test_a_dead_worker_that_temporal_still_lists_is_noticed(served, cli, m
     assert (ran.exit_code, "begins when one is up" in ran.stderr) == (1, True)
 
 
+async def test_following_a_run_watches_its_own_task_queue(served, cli, monkeypatch):
+    asked, pollers = [], following.pollers
+
+    async def counted(client):
+        asked.append(client.task_queue)
+        return await pollers(client)
+
+    monkeypatch.setattr(following, "pollers", counted)
+    monkeypatch.setattr(following, "STALL_SECONDS", 0.05)
+    async with served(Shop().agent(), model=[REFUND, "Done."]) as client:
+        run = await start(client)
+        review = await review_of(run)
+        monkeypatch.setenv("STEPWELL_TASK_QUEUE", "another")
+        traced = asyncio.create_task(cli("trace", run.id, "--follow"))
+        await eventually(lambda: asked)
+        await run.approve(review.id, reviewer=SUPPORT)
+        assert (await traced).exit_code == 0
+    assert set(asked) == {client.task_queue}
+
+
+async def test_in_the_wrong_namespace_the_store_does_not_pass_for_temporal(
+    served, cli, monkeypatch
+):
+    async with served(Shop().agent(), model=["Done.", REFUND]) as client:
+        _, ended = await finish(client)
+        review = await review_of(await start(client))
+
+        async def stored():
+            return {run.status for run in (await client.runs()).items} == {"completed", "waiting"}
+
+        await eventually(stored)
+        monkeypatch.setenv("STEPWELL_DATABASE_URL", client.database_url)
+        assert (await cli("status", ended.run_id)).stderr == ""
+        monkeypatch.setenv("TEMPORAL_NAMESPACE", "misspelt")
+        for words in (("status", ended.run_id), ("trace", ended.run_id), ("trace", review.run_id)):
+            shown = await cli(*words)
+            assert shown.exit_code == 0
+            assert "namespace misspelt" in shown.stderr and "from the store" in shown.stderr
+        for words in (
+            ("status", review.run_id),
+            ("approve", review.run_id, review.id, *AS_SUPPORT),
+            ("message", review.run_id, "Hurry."),
+        ):
+            refused = await cli(*words)
+            assert (refused.exit_code, "has not ended" in refused.stderr) == (1, True)
+        async with await connect() as elsewhere:
+            with pytest.raises(RunNotFound, match="namespace misspelt"):
+                await elsewhere.run(review.run_id).wait()
+
+
+async def test_a_workflow_of_another_kind_is_no_run_and_is_left_alone(temporal_server):
+    client = await connect(temporal_server.address)
+    theirs = await client.temporal.start_workflow("Order", id="an-order", task_queue="orders")
+    run = client.run(theirs.id)
+    for method in (run.cancel, run.status, run.wait):
+        with pytest.raises(RunNotFound):
+            await asyncio.wait_for(method(), 10)
+    assert len((await theirs.fetch_history()).events) == 2
+    await theirs.terminate()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("status nope", "There is no run 'nope'"),
         ("status ''", "There is no run ''"),
         ("trace \udcff", "There is no run"),
+        ("trace nope.json --step 1", "There is no file nope.json"),
         ("cancel nope", "There is no run 'nope'"),
         ("approve nope rv --reviewer r1", "There is no run 'nope'"),
         ("approve nope rv --reviewer ''", "The reviewer is malformed: id"),

@@ -71,6 +71,8 @@ async def test_events_go_on_across_executions_and_outlive_them_in_the_store(serv
         monkeypatch.setattr(history, "fetch", without_the_first)
         assert any(event.type == "continued" for event in got)
         assert [event async for event in run.events(1)] == got[1:]
+        with pytest.raises(RunNotFound, match="dropped the beginning"):
+            await (await connect(client.temporal)).run(run.id).trace()
         with LocalServer() as empty:
             async with await connect(empty.address, database_url=client.database_url) as other:
                 assert [event async for event in other.run(run.id).events(1)] == got[1:]
