@@ -2,8 +2,9 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,12 +13,38 @@ from stepwell.cli import following, loading, output, runs
 from stepwell.cli.command import AsJson, RunId, TaskQueue, command, connected
 from stepwell.cli.output import Exit
 from stepwell.client import cases
-from stepwell.schemas.base import Json
 from stepwell.schemas.cases import Case
 
 LiveReads = Annotated[
     bool, typer.Option("--live-reads", help="Run the reads that were not recorded.")
 ]
+
+
+@dataclass
+class Tally:
+    """The trials of one case."""
+
+    case: str
+    passed: int = 0
+    cost: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+    def count(self, problems: list[str], cost: float | None) -> None:
+        self.passed += not problems
+        self.problems = list(dict.fromkeys([*self.problems, *problems]))
+        if cost is not None:
+            self.cost = (self.cost or 0) + cost
+
+
+@dataclass
+class Report:
+    """What `eval --json` prints."""
+
+    k: int
+    pass_rate: float
+    pass_k: float
+    cost: float | None
+    cases: list[Tally]
 
 
 def register(app: typer.Typer) -> None:
@@ -76,23 +103,23 @@ async def evaluate(
     from stepwell.testing.evals import try_case
     from stepwell.worker.local_server import LocalServer
 
-    todo, rows = _with_agents(_cases_at(paths), loading.agents_at(agents)), list[Json]()
+    todo, tallies = _with_agents(_cases_at(paths), loading.agents_at(agents)), list[Tally]()
     output.note(f"{len(todo)} x {repeats} trials, on the {'live' if live else 'recorded'} model.")
     async with AsyncExitStack() as stack:
         stack.callback((server := LocalServer()).stop)
         await asyncio.to_thread(server.start)
         for case, agent in todo:
-            row: Json = {"case": case.name, "passed": 0, "cost": None, "problems": []}
+            tally = Tally(case.name)
             for n in range(1, repeats + 1):
                 trial = await try_case(agent, case, live=live, live_reads=live_reads, server=server)
-                _count(row, trial.problems, trial.trace.usage.cost if live else 0)
-                place = f"[{len(rows) * repeats + n}/{len(todo) * repeats}] {case.name}"
+                tally.count(trial.problems, trial.trace.usage.cost if live else 0)
+                place = f"[{len(tallies) * repeats + n}/{len(todo) * repeats}] {case.name}"
                 verdict = "\n  ".join(["FAILED", *trial.problems]) if trial.problems else "passed"
                 output.note(f"{place}: {verdict}", "red" if trial.problems else "")
-            rows.append(row)
-    report = _report(rows, repeats)
+            tallies.append(tally)
+    report = _report(tallies, repeats)
     output.print_json(report) if as_json else _show(report)
-    return Exit.OK if report["pass_rate"] >= min_pass_rate else Exit.ERROR
+    return Exit.OK if report.pass_rate >= min_pass_rate else Exit.ERROR
 
 
 def _cases_at(paths: list[Path]) -> list[Case]:
@@ -111,30 +138,22 @@ def _with_agents(loaded: list[Case], agents: list[Agent]) -> list[tuple[Case, Ag
     return [(case, by_name[case.agent]) for case in loaded]
 
 
-def _count(row: Json, problems: list[str], cost: float | None) -> None:
-    row["passed"] += not problems
-    row["problems"] = list(dict.fromkeys([*row["problems"], *problems]))
-    if cost is not None:
-        row["cost"] = (row["cost"] or 0) + cost
+def _report(tallies: list[Tally], repeats: int) -> Report:
+    costs = [each.cost for each in tallies if each.cost is not None]
+    return Report(
+        k=repeats,
+        pass_rate=sum(each.passed for each in tallies) / (len(tallies) * repeats),
+        pass_k=sum(each.passed == repeats for each in tallies) / len(tallies),
+        cost=sum(costs) if len(costs) == len(tallies) else None,
+        cases=tallies,
+    )
 
 
-def _report(rows: list[Json], repeats: int) -> Json:
-    costs = [row["cost"] for row in rows]
-    return {
-        "k": repeats,
-        "pass_rate": sum(row["passed"] for row in rows) / (len(rows) * repeats),
-        "pass_k": sum(row["passed"] == repeats for row in rows) / len(rows),
-        "cost": None if None in costs else sum(costs),
-        "cases": rows,
-    }
-
-
-def _show(report: Json) -> None:
-    def money(cost: Any) -> str:
+def _show(report: Report) -> None:
+    def money(cost: float | None) -> str:
         return "not known" if cost is None else f"${cost:.4f}"
 
-    k = report["k"]
-    rows = [(row["case"], f"{row['passed']}/{k}", money(row["cost"])) for row in report["cases"]]
+    rows = [(each.case, f"{each.passed}/{report.k}", money(each.cost)) for each in report.cases]
     output.table(["case", "passed", "cost"], rows)
-    rates = f"Pass rate {report['pass_rate']:.0%}, pass^{k} {report['pass_k']:.0%}"
-    output.say(f"{rates}, cost {money(report['cost'])}")
+    rates = f"Pass rate {report.pass_rate:.0%}, pass^{report.k} {report.pass_k:.0%}"
+    output.say(f"{rates}, cost {money(report.cost)}")

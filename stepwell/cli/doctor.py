@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -13,9 +14,17 @@ from stepwell.cli import following, loading, output
 from stepwell.cli.command import AsJson, TaskQueue, command, message_for
 from stepwell.cli.output import Exit
 from stepwell.client import Client, StepwellError, connect
-from stepwell.schemas.base import Json
+
+Outcome = Literal["ok", "failed", "skipped"]
 
 _STYLES = {"ok": "green", "failed": "red", "skipped": "yellow"}
+
+
+@dataclass(frozen=True)
+class Checked:
+    check: str
+    result: Outcome
+    detail: str
 
 
 def register(app: typer.Typer) -> None:
@@ -31,11 +40,11 @@ async def doctor(
 
     It asks each model of these agents for one word, or else STEPWELL_MODEL.
     """
-    findings: list[Json] = []
+    checks: list[Checked] = []
     clients: list[Client] = []
 
-    def report(name: str, result: str, detail: str) -> None:
-        findings.append({"check": name, "result": result, "detail": detail})
+    def report(name: str, result: Outcome, detail: str) -> None:
+        checks.append(Checked(name, result, detail))
         if not as_json:
             label = output.text((f"{result:8}{name}", _STYLES[result]))
             output.labelled(label, output.text(detail), 18)
@@ -57,8 +66,8 @@ async def doctor(
     if not models:
         report("model", "skipped", "Name the agents, or set STEPWELL_MODEL.")
     if as_json:
-        output.print_json({"checks": findings})
-    return Exit.ERROR if any(each["result"] == "failed" for each in findings) else Exit.OK
+        output.print_json({"checks": checks})
+    return Exit.ERROR if any(each.result == "failed" for each in checks) else Exit.OK
 
 
 async def _temporal(task_queue: str | None, clients: list[Client]) -> str:

@@ -78,7 +78,7 @@ async def _replayed(
 
 
 def _files(source: str) -> list[Path]:
-    """None if it is a run's id."""
+    """Empty if it is a run's id."""
     if exported.names_a_file(source):
         return [Path(source)]
     if not exported.names_a_folder(source):

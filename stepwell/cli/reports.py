@@ -16,6 +16,7 @@ from stepwell.cli.rendering import (
     when,
 )
 from stepwell.schemas.base import clip, dumps
+from stepwell.schemas.calls import Evidence
 from stepwell.schemas.result import Result, Status, StopReport, Usage
 from stepwell.schemas.reviews import PendingReview, Rule
 from stepwell.schemas.state import Change, State
@@ -53,13 +54,17 @@ def review(pending: PendingReview, to: Console = output.out) -> None:
     field("why", output.plain(pending.reason), to)
     field("key", pending.key, to)
     field("returned", pending.late_result, to)
-    for n, seen in enumerate(pending.evidence):
-        line = f"{seen.id} {call_text(seen.tool, seen.arguments)}: {seen.excerpt}"
-        field("" if n else "evidence", output.plain(clip(line, 200)), to)
+    _evidence(pending.evidence, to)
     field("needs", "; and ".join(map(_needs, pending.rules)), to)
     field("escalated", ", ".join(pending.escalated_to), to)
     field("approved", ", ".join(given.reviewer.id for given in pending.approvals), to)
-    field("expires", pending.expires_at and f"{pending.expires_at:%Y-%m-%d %H:%M:%S %Z}", to)
+    field("expires", pending.expires_at and when(pending.expires_at), to)
+
+
+def _evidence(evidence: list[Evidence], to: Console = output.out) -> None:
+    for n, seen in enumerate(evidence):
+        line = f"{seen.id} {call_text(seen.tool, seen.arguments)}: {seen.excerpt}"
+        field("" if n else "evidence", output.plain(clip(line, 200)), to)
 
 
 def _needs(rule: Rule) -> str:
@@ -154,7 +159,8 @@ def status(run_id: str, found: Status, result: Result | None) -> None:
     if found.simulated and not result:
         field("SIMULATED", "No write is made in this run.", output.out, "yellow")
     state(found.state)
-    _standing(result, found.usage, found.pending_reviews, hints=True)
+    _standing(result, found.usage)
+    _open_reviews([] if result else found.pending_reviews)
 
 
 def trace(found: Trace, *, full: bool = False, hints: bool = True) -> None:
@@ -168,16 +174,12 @@ def trace_end(found: Trace, *, hints: bool = True) -> None:
     if found.events:
         output.say()
     outcome(found)
-    for n, seen in enumerate(found.result.evidence if found.result else ()):
-        line = f"{seen.id} {call_text(seen.tool, seen.arguments)}: {seen.excerpt}"
-        field("" if n else "evidence", output.plain(clip(line, 200)))
+    _evidence(found.result.evidence if found.result else [])
     if found.events:
         field("tokens", spent(found.usage))
         field("time", _time(found))
         field("began", when(found.events[0].at))
-    for pending in found.pending_reviews if hints else ():
-        review(pending)
-        how_to_decide(pending)
+    _open_reviews(found.pending_reviews if hints else [])
 
 
 def outcome(found: Trace) -> None:
@@ -191,7 +193,7 @@ def outcome(found: Trace) -> None:
         field("partial", output.plain(f"Its earlier events are in the execution {execution}."))
     if execution := found.later_execution:
         field("partial", output.plain(f"It goes on in the execution {execution}."))
-    _standing(found.result, found.usage, [], hints=False)
+    _standing(found.result, found.usage)
     for late in found.late_commits:
         what = f"{call_text(late.commit.tool, late.commit.arguments)} happened"
         line = f"{what}, and returned at {when(late.at)}, after the end: {late.commit.result}"
@@ -205,14 +207,15 @@ def _time(found: Trace) -> str:
     return ", ".join([*parts, f"waiting for people {found.usage.waited_seconds:,.2f} s"])
 
 
-def _standing(
-    result: Result | None, used: Usage, reviews: list[PendingReview], *, hints: bool
-) -> None:
+def _standing(result: Result | None, used: Usage) -> None:
     if result:
         field("answer", answer_of(result), style="bold")
         ending(result)
-        return
-    usage(used)
-    for pending in reviews if hints else ():
+    else:
+        usage(used)
+
+
+def _open_reviews(reviews: list[PendingReview]) -> None:
+    for pending in reviews:
         review(pending)
         how_to_decide(pending)

@@ -64,9 +64,8 @@ class Screen:
             case ev.Ended():
                 yield from self._ended(event)
             case _ if self._draft is None and event.step >= self.step:
-                yield from self._close(
-                    "withdrawn"
-                )  # A sub-agent's steps, or a fork's, came between.
+                # A sub-agent's steps, or a fork's, came between.
+                yield from self._close("withdrawn")
                 self.step = event.step + 1
         self._writing = event.step + 1 == self.step
         self._track(event)

@@ -45,9 +45,8 @@ CORS = {
 def respond(request: Request, problem: Problem) -> Response:
     """JSON for the API, and a page elsewhere."""
     response: Response
-    page = getattr(pages, "error_page", None)
-    if page and not request.scope["path"].startswith(("/api/", "/codec/", "/health")):
-        response = page(request, problem)
+    if not request.scope["path"].startswith(("/api/", "/codec/", "/health")):
+        response = pages.error_page(request, problem)
     else:
         body = ErrorBody(error=Error(code=problem.code, message=clean(problem.message)))
         response = Response(body.to_bytes(), problem.status, media_type="application/json")

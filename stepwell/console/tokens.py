@@ -12,6 +12,7 @@ import jwt
 
 from stepwell.console.problems import Problem, signed_out
 from stepwell.console.settings import SHORTEST_SECRET, Settings, variable
+from stepwell.schemas.base import Json
 from stepwell.schemas.payloads import checked
 from stepwell.schemas.request import User
 
@@ -29,8 +30,6 @@ LEEWAY_SECONDS = 30
 
 SHARED = ("HS256", "HS384", "HS512")
 PUBLIC = (*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA")
-
-Json = dict[str, Any]
 
 
 class KeySet:

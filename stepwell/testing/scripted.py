@@ -23,7 +23,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Failure:
+class HttpReply:
     status: int
     body: Any
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -40,9 +40,9 @@ def fail(
     *,
     headers: Mapping[str, str] | None = None,
     **error: Any,
-) -> Failure:
+) -> HttpReply:
     """An HTTP error, with an error object as OpenAI sends them."""
-    return Failure(status, {"error": {"message": message, **error}}, headers or {})
+    return HttpReply(status, {"error": {"message": message, **error}}, headers or {})
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ Reply = (
     | ToolCall
     | Sequence["str | ToolCall"]
     | Pieces
-    | Failure
+    | HttpReply
     | Json
     | Callable[[ModelRequest], Any]
 )
@@ -139,7 +139,7 @@ class ScriptedModel:
         if kind is None and isinstance(self._script, list) and self._script:
             raise AssertionError(f"The script has unused replies: {self._script!r:.500}")
 
-    def _answer(self, request: ModelRequest) -> Failure | Iterator[bytes]:
+    def _answer(self, request: ModelRequest) -> HttpReply | Iterator[bytes]:
         """Every answer, good or bad, as a status and a body, or as a stream."""
         try:
             reply = self._next(request)
@@ -147,14 +147,14 @@ class ScriptedModel:
                 reply = reply(request)
             if isinstance(reply, dict) and request.purpose != "step" and "choices" not in reply:
                 reply = json.dumps(reply)
-            if isinstance(reply, Failure):
+            if isinstance(reply, HttpReply):
                 return reply
             given = reply if isinstance(reply, Pieces) else None
             reply = given.text if given else reply
             body = reply if isinstance(reply, dict) else _completion(request, reply)
             if request.body.get("stream") and can_stream(body):
                 return chunks(body, given)
-            return Failure(200, body)
+            return HttpReply(200, body)
         except BaseException as problem:
             self._problems.append(problem)
             return fail(400, f"The script failed: {problem!r:.300}")
@@ -162,7 +162,8 @@ class ScriptedModel:
     def _next(self, request: ModelRequest) -> Any:
         if request.purpose != "step":
             self.other_requests.append(request)
-            return self._others[request.purpose] or fail(400, f"No {request.purpose} is scripted.")
+            reply = self._others[request.purpose]
+            return fail(400, f"No {request.purpose} is scripted.") if reply is None else reply
         self.requests.append(request)
         if callable(self._script):
             return self._script
@@ -219,7 +220,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         answer = self.server.model._answer(ModelRequest(body))
-        if not isinstance(answer, Failure):
+        if not isinstance(answer, HttpReply):
             self._stream(answer)
             return
         data = json.dumps(answer.body).encode()
