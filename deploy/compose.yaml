@@ -98,6 +98,7 @@ services:
       STEPWELL_MODEL: ${STEPWELL_MODEL:-}
       OPENAI_API_KEY: ${OPENAI_API_KEY:-}
       OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
+      STEPWELL_WEBHOOK_SECRET: ${STEPWELL_WEBHOOK_SECRET:-}
       OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://jaeger:4318/v1/traces
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8401/readyz')"]
