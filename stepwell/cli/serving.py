@@ -6,7 +6,6 @@ import shlex
 import signal
 from contextlib import AsyncExitStack, ExitStack
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +15,7 @@ from stepwell.agents.agent import Agent
 from stepwell.cli import console, following, loading, output
 from stepwell.cli.command import TaskQueue, command, connected, on_signals, reported
 from stepwell.client import Client, StepwellError
+from stepwell.home import home
 from stepwell.schemas.request import TASK_QUEUE
 
 if TYPE_CHECKING:
@@ -82,13 +82,12 @@ def dev(
     from stepwell.worker.local_server import HOST, LocalServer
 
     output.log_to_stderr(log_level)
-    home = Path(os.environ.get("STEPWELL_HOME") or ".stepwell").expanduser().absolute()
     with reported(), ExitStack() as stack:
         served, hints = (loading.agents_at(agents), []) if agents else _examples(stack)
-        server = LocalServer(database=home / "temporal.db", port=port, ui_port=ui_port)
+        server = LocalServer(database=home() / "temporal.db", port=port, ui_port=ui_port)
         stack.enter_context(server)
         notes = [f"Temporal  {server.address}", f"Web UI    http://{HOST}:{ui_port}"]
-        notes.append(f"Data      {home}")
+        notes.append(f"Data      {home()}")
         if port != USUAL_PORT:
             notes.append(f"In other terminals: export TEMPORAL_ADDRESS={server.address}")
 

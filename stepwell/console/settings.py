@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from stepwell.home import home
+
 PORT = 8400
 SHORTEST_SECRET = 32
 
@@ -23,10 +25,6 @@ def origin_of(url: str) -> str:
     parts = urlsplit(url.lower())
     usual = ":443" if parts.scheme == "https" else ":80"
     return f"{parts.scheme}://{parts.netloc.removesuffix(usual)}"
-
-
-def _home() -> Path:
-    return Path(os.environ.get("STEPWELL_HOME") or ".stepwell").expanduser().absolute()
 
 
 def variable(name: str) -> str:
@@ -56,7 +54,7 @@ class Settings:
     """What it takes to decide a review that names no role and no reviewer."""
     auditor_role: str = "auditor"
     service_role: str = "service"
-    home: Path = field(default_factory=_home)
+    home: Path = field(default_factory=home)
 
     @classmethod
     def from_env(cls, **given: Any) -> Self:

@@ -9,6 +9,8 @@ from urllib.parse import quote
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from stepwell.home import home
+
 CONNECT_SECONDS = 5
 BUSY_SECONDS = 10
 
@@ -24,8 +26,7 @@ class Location:
         """Raises ValueError, whose message never repeats the URL."""
         text = text or os.environ.get("STEPWELL_DATABASE_URL")
         if not text:
-            home = Path(os.environ.get("STEPWELL_HOME") or ".stepwell")
-            return cls._file(home / "stepwell.db")
+            return cls._file(home() / "stepwell.db")
         try:
             url = make_url(text.strip())
         except (ArgumentError, ValueError):
