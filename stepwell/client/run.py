@@ -187,6 +187,7 @@ class Run:
         if mask:
             text = Masker(mask).text(clean(text))[0]
         message = checked(Message, {"text": text, "id": id or uuid.uuid4().hex})
+        await self._refuse_a_stranger()
         receipt = await self._deliver("message", "message", message)
         return receipt or Receipt(applied=False, reason="the run has ended")
 
@@ -208,6 +209,7 @@ class Run:
         fields |= {"decision": kind, "review_id": review_id, "reviewer": reviewer}
         fields |= {"comment": comment, "decision_id": decision_id or uuid.uuid4().hex}
         decision = checked(Decision, fields, limits.DECISION_BYTES)
+        await self._refuse_a_stranger()
         return await self._judged(decision)
 
     async def _judged(self, decision: Decision) -> Receipt:
@@ -301,6 +303,12 @@ class Run:
         if found.workflow_type != WORKFLOW:
             raise RunNotFound(self.id)
         return found
+
+    async def _refuse_a_stranger(self) -> None:
+        """Another kind of workflow may have a signal named `approve` too."""
+        with suppress(RPCError):  # The delivery will meet the same, and deals with it.
+            if (await self._handle.describe()).workflow_type != WORKFLOW:
+                raise RunNotFound(self.id)
 
     async def _record(self) -> history.History:
         """The store can speak for a run that has ended, but not for how a live one stands."""

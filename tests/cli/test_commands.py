@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -232,7 +233,8 @@ async def test_a_workflow_of_another_kind_is_no_run_and_is_left_alone(temporal_s
     client = await connect(temporal_server.address)
     theirs = await client.temporal.start_workflow("Order", id="an-order", task_queue="orders")
     run = client.run(theirs.id)
-    for method in (run.cancel, run.status, run.wait):
+    sends = partial(run.approve, "rv", reviewer=SUPPORT), partial(run.message, "Hello.")
+    for method in (run.cancel, run.status, run.wait, *sends):
         with pytest.raises(RunNotFound):
             await asyncio.wait_for(method(), 10)
     assert len((await theirs.fetch_history()).events) == 2
