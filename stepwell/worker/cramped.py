@@ -1,5 +1,6 @@
 """A run that is evicted during a local activity stalls until its workflow task times out.
 
+Temporal's core drops an evicted run's local activities (temporalio/sdk-rust#1304).
 Only a worker that caches few runs evicts one that is at work. Its runs use no local activities.
 """
 

@@ -55,7 +55,7 @@ class Server:
         try:
             # `post` skips the SDK's parameter transform, which costs more than all the rest.
             response = await self._client.post(
-                path,
+                self.url + path,
                 cast_to=httpx2.Response,
                 content=to_json(body),
                 options={"headers": sent, "params": self._query},
