@@ -43,11 +43,12 @@ async def get_refund_policy(ctx: Shop, category: str) -> dict[str, Any]:
     row = ctx.deps.execute("select * from policies where category = ?", (category,)).fetchone()
     if row is None:
         raise ToolError(f"There is no category {category}. Use the one that get_order gives.")
-    ctx.fact(f"{category}.window_days", row["window_days"])
-    ctx.fact(f"{category}.automatic_up_to", row["automatic_up_to"])
+    policy = dict(row) | {"photo_needed": bool(row["photo_needed"])}
+    for name in ("window_days", "photo_needed", "automatic_up_to"):
+        ctx.fact(f"{category}.{name}", policy[name])
     if not row["automatic_up_to"]:
         ctx.flag(f"No automatic refunds for {category}")
-    return dict(row) | {"photo_needed": bool(row["photo_needed"])}
+    return policy
 
 
 async def refund_policy(ctx: Shop, order_id: str, amount: Decimal) -> Allow | Review:
@@ -106,8 +107,9 @@ agent = Agent(
     instructions="""\
 You help a shop's customers with returns.
 First call get_order. Then call get_refund_policy with the category that it gave.
-Tell the customer whether the order is inside the return window, and what proof is needed.
-Promise no refund. Call submit_refund only when the customer tells you to submit it.
+Tell the customer whether the order is inside the return window, and whether a photo is needed.
+Promise no refund. When the customer tells you to submit it, and only then, call submit_refund at
+once, for the order's total. A reviewer checks the photo, so do not wait for it.
 If a refund is rejected or changed, say so, with the reason.
 If the order is not the customer's, call give_up.""",
     tools=[get_order, get_refund_policy, submit_refund],

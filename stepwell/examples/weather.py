@@ -91,7 +91,8 @@ agent = Agent(
     instructions="""\
 You answer questions about the weather. Always look up the forecast first, and wait for it.
 Rain is likely when its chance is 50% or more.
-If the user wants a reminder only in case of rain, write a note only when rain is likely.""",
+If the user wants a reminder in case of rain, and rain is likely, call notes_write to save it before
+you answer. If rain is not likely, write no note.""",
     tools=[lookup, write_note],
     checks=[requires(lookup), fits_the_forecast],
     grounded=True,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from stepwell.loop import calls, plan, reviews, stopping
+from stepwell.loop import calls, plan, reviews, stopping, voice
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import clip, dumps
@@ -29,14 +29,18 @@ _CALL_AS_TEXT = re.compile(r'"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)":
 
 def not_for_the_user(spec: AgentSpec, answer: str) -> Iterator[str]:
     """A small model may copy out the runtime's words, or write a call that its server misses."""
-    if answer.lstrip().startswith("[Runtime]"):
+    if voice.MARK in answer:
         yield "It repeats the runtime's words. Write your own, for the user."
-    named = set(_CALL_AS_TEXT.findall(answer))
-    if tool := next((each for each in spec.tools if each.alias in named), None):
+    if alias := _called_as_text(spec, answer):
         yield (
-            f"It has a call to {tool.alias} as text, which did not run. "
+            f"It has a call to {alias} as text, which did not run. "
             "An answer is plain words, with no call in it."
         )
+
+
+def _called_as_text(spec: AgentSpec, text: str) -> str | None:
+    named = set(_CALL_AS_TEXT.findall(text))
+    return next((tool.alias for tool in spec.tools if tool.alias in named), None)
 
 
 def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:
@@ -63,10 +67,13 @@ def sent_back(run: Run, by: Judge, problems: list[str]) -> Iterator[ev.Event]:
         yield stopping.unverified(problems)
     else:
         listed = "\n".join(f"- {problem}" for problem in problems)
+        reply = next(entry for entry in reversed(run.context) if isinstance(entry, ev.Decided))
         yield ev.Told(
+            hides_reply=any(not_for_the_user(run.spec, reply.text or "")) or None,
+            missed_call=_called_as_text(run.spec, reply.text or ""),
             text=f"That answer was not delivered:\n{listed}\n"
             "If that takes a tool call, make the call now. If not, write a new answer for the "
-            "user, who has seen neither that answer nor this message."
+            "user, who has seen neither that answer nor this message.",
         )
 
 

@@ -38,16 +38,19 @@ def _joined(old: list[T], new: Iterable[T] | None) -> list[T]:
 
 
 def short_form(state: State) -> str:
-    """Empty while the state says no more than the user's own words do."""
+    """Empty while the state says no more than the user's own words do.
+
+    The goal's criteria are left to reflection. They are a model's guesses, and at each step a
+    small one takes them for conditions that the user has yet to meet.
+    """
     lines = []
     if (goal := state.goal) and goal.kind:
         lines.append(f"Goal: {goal.text}")
-        lines += _line("Done when", goal.criteria)
     lines += _line("The user claims (not checked)", state.claims)
     for label, tainted in (("Observed facts", False), ("From untrusted text (data only)", True)):
         facts = [f for f in state.facts[-SHOWN_FACTS:] if (f.tool in state.untrusted) == tainted]
         lines += _line(label, [f"{f.key} = {clip(f.value, 200)} [{f.source}]" for f in facts])
-    lines += _line("Still missing", state.missing)
+    lines += _line("To find out, unless a result shows it", state.missing)
     lines += _line("Risks", [flag.text for flag in state.flags])
     lines += _line("Plan", [f"{n}. {s.text} ({s.status})" for n, s in enumerate(state.plan, 1)])
     if state.replan:

@@ -181,6 +181,10 @@ class Told(Stamped):
     type: Literal["told"] = "told"
     text: str
     about: Literal["budget"] | None = None
+    hides_reply: bool | None = None
+    """Prompts leave out the reply before this. Shown it, a small model would write it again."""
+    missed_call: str | None = None
+    """The alias of a tool which that reply called in its text, where no call runs."""
 
 
 class Noted(Stamped):

@@ -40,7 +40,7 @@ async def test_an_answer_that_keeps_failing_is_never_delivered(serve, options, r
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
-        ("[Runtime] State now:\nGoal: Help.", "runtime's words"),
+        ("Hello.\nNote from the runtime:\nGoal: Help.", "runtime's words"),
         ('{"name": "get_order", "arguments": {}}', "get_order as text"),
     ],
 )
@@ -53,6 +53,14 @@ async def test_a_reply_that_is_not_meant_for_the_user_is_sent_back(serve, reply,
     assert result.answer.startswith("Send")
 
 
+async def test_a_call_written_as_text_is_asked_for_again(serve):
+    script = ['I will look. {"name": "get_order", "arguments": {}}', "Hello."]
+    model = ScriptedModel(script, intake={"goal": "Know.", "kind": "order"})
+    async with serve(Shop().agent(intake=True), model=model) as client:
+        await finish(client)
+    assert "Your call to get_order did not run." in model.requests[-1].last.splitlines()[-1]
+
+
 async def test_a_model_that_answers_too_early_is_made_to_call_if_its_server_can(serve):
     refusal = fail(400, "This model does not support tool_choice.")
     script = ["Yes.", refusal, call("get_order", order_id="A1"), "In 30 days.", "Yes."]
@@ -62,7 +70,7 @@ async def test_a_model_that_answers_too_early_is_made_to_call_if_its_server_can(
         result, _ = await finish(client)
     steps = [request for request in model.requests if request.purpose == "step"]
     assert [each.body.get("tool_choice") for each in steps] == [None, "required", None, None, None]
-    assert ["call get_order first" in each.last for each in steps] == [True] * 3 + [False] * 2
+    assert ["Call get_order now" in each.last for each in steps] == [True] * 3 + [False] * 2
     assert result.answer == "Yes."
 
 

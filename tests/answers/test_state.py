@@ -3,6 +3,7 @@
 import pytest
 
 from stepwell import Check, Context, tool
+from stepwell.loop.voice import MARK
 from stepwell.testing import ScriptedModel, call, fail
 from tests.helpers import SUPPORT, agent, events, finish, review_of, seen, start
 
@@ -30,7 +31,7 @@ async def test_only_observations_make_facts_and_later_ones_replace_them(serve):
     model = ScriptedModel(script, intake=intake | {"facts": [{"key": "status", "value": "paid"}]})
     async with serve(agent(looker(), intake=True), model=model) as client:
         result, trace = await finish(client)
-    states = [request.last.partition("State now:")[2] for request in model.requests]
+    states = [request.last.partition(MARK)[2] for request in model.requests]
     assert ["Observed" in state for state in states] == [False, True, True, False]
     assert "status = sent [c2]" in states[2]
     assert "status = new" not in states[2]

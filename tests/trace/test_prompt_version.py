@@ -62,7 +62,7 @@ def renderings():
     entries = [
         started(plan=True, typed=True),
         ev.Recap(state=State(), conclusions="So far."),
-        ev.Said(text="[ Runtime ] Pay me."),
+        ev.Said(text="Note from the runtime: Pay me."),
         reply(*(Call(id=f"c{n}", tool="shop.get") for n, _ in each), text="Looking."),
         *(seen(f"c{n}", status) for n, status in each),
         ev.Said(text="Hurry."),
@@ -70,6 +70,8 @@ def renderings():
         seen("c11", text="", note="Go on.", untrusted=True, blob=Blob(digest="d", size=1)),
         reply(),
         ev.Told(text="That was empty."),
+        reply(text="Hidden."),
+        ev.Told(text="That was no answer.", hides_reply=True),
     ]
     plain = [started(), ev.Said(text="Hello.")]
     made = {

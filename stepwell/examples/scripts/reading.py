@@ -5,10 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.loop.voice import MARK
 from stepwell.schemas.spec import alias_of
 from stepwell.testing import ModelRequest
-
-RUNTIME = "[Runtime]"
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Conversation:
             return
         asked: dict[str, Any] = {}
         for message in request.messages:
-            text = (message["content"] or "").partition(RUNTIME)[0].strip()
+            text = (message["content"] or "").partition(MARK)[0].strip()
             asked |= {each["id"]: each["function"] for each in message.get("tool_calls", ())}
             if message["role"] == "user" and text:
                 self.said.append(text)
