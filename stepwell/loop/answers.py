@@ -68,8 +68,9 @@ def sent_back(run: Run, by: Judge, problems: list[str]) -> Iterator[ev.Event]:
     else:
         listed = "\n".join(f"- {problem}" for problem in problems)
         reply = next(entry for entry in reversed(run.context) if isinstance(entry, ev.Decided))
+        unfit = any(not_for_the_user(run.spec, reply.text or ""))
         yield ev.Told(
-            hides_reply=any(not_for_the_user(run.spec, reply.text or "")) or None,
+            hides_reply=unfit or by == "runtime" or None,
             missed_call=_called_as_text(run.spec, reply.text or ""),
             text=f"That answer was not delivered:\n{listed}\n"
             "If that takes a tool call, make the call now. If not, write a new answer for the "

@@ -6,7 +6,7 @@ from stepwell.loop.controls import UpdatePlan
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Observation
 from stepwell.schemas.run import Run
-from stepwell.schemas.state import Change, PlanStep, State
+from stepwell.schemas.state import Change, Fact, PlanStep, State
 
 MOST_PAST_STEPS = 20
 
@@ -59,9 +59,23 @@ def tracked(state: State, seen: Observation, stated: Change | None) -> dict[str,
         fields["plan"] = steps
         if status == "failed":
             fields["replan"] = f"step {n + 1} failed ({clip(seen.note or seen.text, 200)})"
+    for fact in (stated and stated.facts) or ():
+        for n in _other_branches(steps, fact):
+            steps[n] = steps[n].model_copy(update={"status": "skipped", "source": seen.id})
+            fields["plan"] = steps
     if stated and (conflict := _conflict(state, steps, stated)):
         fields["replan"] = conflict
     return fields
+
+
+def _other_branches(steps: list[PlanStep], fact: Fact) -> list[int]:
+    """The steps that assume another value, if the plan also has one for this value."""
+    fits = {
+        n: step.assumes[fact.key].casefold() == fact.value.casefold()
+        for n, step in enumerate(steps)
+        if step.status == "todo" and step.assumes and fact.key in step.assumes
+    }
+    return [n for n in fits if not fits[n]] if any(fits.values()) else []
 
 
 def _conflict(state: State, steps: list[PlanStep], stated: Change) -> str | None:

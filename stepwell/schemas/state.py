@@ -37,9 +37,9 @@ class PlanStep(Wire):
     tool: str | None = None
     assumes: dict[str, str] | None = None
     """Facts, by key, on which this step depends."""
-    status: Literal["todo", "done", "failed"] = "todo"
+    status: Literal["todo", "done", "failed", "skipped"] = "todo"
     source: str | None = None
-    """The observation that did, or failed, this step."""
+    """The observation that did, failed or ruled out this step."""
 
 
 class State(Wire):

@@ -93,3 +93,30 @@ async def test_plan_reflection_and_typed_output_stack(serve):
     failed = [event.by for event in events(trace, "answer_checked") if event.problems]
     assert failed == ["runtime", "reflection"]
     assert "It is signed." in model.other_requests[-1].last
+
+
+async def test_a_plan_that_foresaw_a_fact_stands_without_its_other_branches(serve):
+    def branch(status):
+        return {"text": f"If {status}", "tool": "look", "assumes": {"status": status}}
+
+    steps = [{"text": "Look", "tool": "look"}, branch("new"), branch("Sent"), branch("lost")]
+    script = [
+        call("update_plan", steps=steps),
+        call("look", value="sent"),
+        "Too soon.",
+        call("look", value="signed"),
+        "Signed.",
+    ]
+    model = ScriptedModel(script)
+    async with serve(agent(looker(), plan=True), model=model) as client:
+        run = await start(client)
+        assert (await run.result()).answer == "Signed."
+        plan = (await run.status()).state.plan
+    assert [(step.status, step.source) for step in plan] == [
+        ("done", "c2"),
+        ("skipped", "c2"),
+        ("done", "c3"),
+        ("skipped", "c2"),
+    ]
+    assert "The plan has steps left: If Sent." in model.requests[3].last
+    assert "Too soon." not in str(model.requests[3].messages)

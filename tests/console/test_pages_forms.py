@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from stepwell import tool
 from stepwell.console import pages
 from stepwell.console.pages import forms, language, routes, timeline, visible
-from stepwell.schemas import calls, events, reviews, spec
+from stepwell.schemas import calls, events, reviews, spec, state
 
 
 class Address(BaseModel):
@@ -166,6 +166,7 @@ def test_every_key_in_use_and_every_word_of_the_schemas_is_in_the_catalogue():
         "observation": get_args(calls.ObservationStatus),
         "purpose": get_args(events.Purpose),
         "risk": get_args(spec.Risk),
+        "plan": get_args(state.PlanStep.model_fields["status"].annotation),
     }.items():
         used |= {f"{group}.{word}" for word in words}
     assert used - set(language.catalogue("en")) == set()
