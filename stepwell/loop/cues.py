@@ -13,9 +13,26 @@ from stepwell.schemas.calls import Observation
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import State
 
+Turn = Sequence[ev.Entry]
+"""What has happened since the user last spoke."""
 
-def due(spec: AgentSpec, state: State, seen: list[Observation], *, whole: bool) -> str | None:
+
+def turn_of(entries: Sequence[ev.Entry]) -> Turn:
+    return list(takewhile(lambda entry: not isinstance(entry, ev.Said), reversed(entries)))[::-1]
+
+
+def replies_sent_back(turn: Turn) -> int:
+    """How many replies in a row, up to the latest, were words that the runtime did not take."""
+    replies = (entry for entry in reversed(turn) if isinstance(entry, ev.Decided))
+    return len(list(takewhile(lambda reply: not reply.calls, replies)))
+
+
+def due(
+    spec: AgentSpec, state: State, seen: list[Observation], turn: Turn, *, whole: bool
+) -> str | None:
     """A tool without which no answer can pass. None after a setback, which may rule it out."""
+    if _wrapping_up(turn):
+        return None
     if spec.plan and (state.replan or not state.plan):
         return "update_plan"
     if seen and (seen[-1].status not in ("ok", "noted", "held") or seen[-1].note):
@@ -26,29 +43,42 @@ def due(spec: AgentSpec, state: State, seen: list[Observation], *, whole: bool) 
     return tool.alias if names and (tool := spec.tool(names[0])) else None
 
 
-def cue(spec: AgentSpec, due: str | None, entries: Sequence[ev.Entry]) -> str:
+def cue(spec: AgentSpec, due: str | None, turn: Turn) -> str:
     if due:
         return f"You cannot answer yet. Call {due} now."
-    turn = list(takewhile(lambda entry: not isinstance(entry, ev.Said), reversed(entries)))[::-1]
-    if any(isinstance(entry, ev.Told) and entry.about == "budget" for entry in turn):
+    if _wrapping_up(turn) or all(tool.risk == "control" or tool.archive for tool in spec.tools):
         return "Call final_answer now." if spec.typed else "Answer the user now."
     if not any(isinstance(entry, ev.Decided) for entry in turn):
         return "Do what the user has just asked. Call the tool for it now."
     if alias := _missed(turn) or _too_early(spec, turn):
-        return f"Your call to {alias} did not run. Unless the results rule it out, call it now."
+        return (
+            f"Your call to {alias} did not run. "
+            "Unless the results rule it out, reply with that call alone, and no other words."
+        )
     if spec.typed:
-        return "Call the next tool now. When the task is done, call final_answer."
+        return (
+            "Reply with a tool call alone, and no other words. "
+            "If the task is done, call final_answer."
+        )
     seen = observations(turn)
+    if seen and seen[-1].status == "denied":
+        return (
+            "That was denied. If it says what to do, do that. If not, tell the user why, briefly."
+        )
     if seen and seen[-1].status == "ok" and (tool := _write(spec, seen[-1])):
         return f"The call to {tool} is done. Unless something else is left, answer the user now."
     return "If the user's request needs another tool call, make it now. If not, answer the user."
 
 
-def _missed(turn: Sequence[ev.Entry]) -> str | None:
+def _wrapping_up(turn: Turn) -> bool:
+    return any(isinstance(entry, ev.Told) and entry.about == "budget" for entry in turn)
+
+
+def _missed(turn: Turn) -> str | None:
     return turn[-1].missed_call if isinstance(turn[-1], ev.Told) else None
 
 
-def _too_early(spec: AgentSpec, turn: Sequence[ev.Entry]) -> str | None:
+def _too_early(spec: AgentSpec, turn: Turn) -> str | None:
     """The turn's one write, if it did not run and the latest reply has brought new results."""
     writes = [seen for seen in observations(turn) if _write(spec, seen)]
     if len(writes) != 1 or writes[0].status not in ("held", "denied"):

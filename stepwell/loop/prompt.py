@@ -18,7 +18,7 @@ from stepwell.loop.voice import ours, quoted
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.calls import Call, Observation
-from stepwell.schemas.spec import AgentSpec, alias_of
+from stepwell.schemas.spec import AgentSpec, ToolSpec, alias_of
 from stepwell.schemas.state import State
 
 RULES = """\
@@ -52,6 +52,8 @@ class Prompt:
     """The JSON Schema that the reply must follow."""
     must_call: bool = False
     """The model has answered in words where only a call can do, so its server is to insist."""
+    arguments_of: str | None = None
+    """It did so again. The reply is to be this tool's arguments, as structured output."""
 
 
 def spec_of(entries: Sequence[ev.Entry]) -> AgentSpec:
@@ -64,33 +66,17 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
     spec = spec_of(entries)
     if spec.prompt_version != 1:
         raise ValueError(f"Prompt version {spec.prompt_version} needs a newer Stepwell.")
-    rules = RULES + (PLAN_RULE if spec.plan else "") + (TYPED_RULE if spec.typed else "")
-    messages: list[Json] = [{"role": "system", "content": f"{spec.instructions}\n\n{rules}"}]
-    aliases = {tool.name: tool.alias for tool in spec.tools}
     results = {e.observation.id: e.observation for e in entries if isinstance(e, ev.Observed)}
-    out_of_sight = any(seen.blob for seen in results.values())
-    spoke = sent_back = wrapping_up = False
-    for entry in entries:
-        if isinstance(entry, ev.Decided):
-            spoke, sent_back = not entry.calls, False
-            messages += _reply(entry, results, aliases, entry.endpoint == endpoint)
-        elif isinstance(entry, ev.Said):
-            spoke = sent_back = wrapping_up = False
-            if messages[-1]["role"] == "tool":  # Some servers refuse a user message here.
-                messages.append({"role": "assistant", "content": "I have those results."})
-            _append(messages, quoted(entry.text))
-        elif isinstance(entry, ev.Told):
-            if entry.hides_reply and messages[-1]["role"] == "assistant":
-                messages.pop()
-            sent_back, wrapping_up = spoke, wrapping_up or entry.about == "budget"
-            _append(messages, ours(entry.text))
-        elif isinstance(entry, ev.Recap) and entry.conclusions:
-            out_of_sight = True
-            _append(messages, ours(f"Notes on what came before:\n{entry.conclusions}"))
-    seen = list(results.values())
-    due = None if wrapping_up else cues.due(spec, state, seen, whole=not out_of_sight)
+    messages, seen = _conversation(entries, results, endpoint), list(results.values())
+    recapped = any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries)
+    out_of_sight = recapped or any(each.blob for each in seen)
+    turn = cues.turn_of(entries)
+    due = cues.due(spec, state, seen, turn, whole=not out_of_sight)
+    misses = cues.replies_sent_back(turn)
+    if misses > 1 and not due and (final := spec.tool("final_answer")):
+        return _for_arguments(final, messages)
     if summary := short_form(state):
-        _append(messages, ours(f"{summary}\n{cues.cue(spec, due, entries)}"))
+        _append(messages, ours(f"{summary}\n{cues.cue(spec, due, turn)}"))
     tools = [
         {
             "type": "function",
@@ -99,7 +85,38 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
         for t in spec.tools
         if out_of_sight or not t.archive
     ]
-    return Prompt(messages, tools, must_call=sent_back and bool(due or spec.typed))
+    return Prompt(messages, tools, must_call=bool(misses and (due or spec.typed)))
+
+
+def _conversation(
+    entries: Sequence[ev.Entry], results: dict[str, Observation], endpoint: str | None
+) -> list[Json]:
+    spec = spec_of(entries)
+    rules = RULES + (PLAN_RULE if spec.plan else "") + (TYPED_RULE if spec.typed else "")
+    messages: list[Json] = [{"role": "system", "content": f"{spec.instructions}\n\n{rules}"}]
+    aliases = {tool.name: tool.alias for tool in spec.tools}
+    for entry in entries:
+        if isinstance(entry, ev.Decided):
+            messages += _reply(entry, results, aliases, entry.endpoint == endpoint)
+        elif isinstance(entry, ev.Said):
+            if messages[-1]["role"] == "tool":  # Some servers refuse a user message here.
+                messages.append({"role": "assistant", "content": "I have those results."})
+            _append(messages, quoted(entry.text))
+        elif isinstance(entry, ev.Told):
+            if entry.hides_reply and messages[-1]["role"] == "assistant":
+                messages.pop()
+            _append(messages, ours(entry.text))
+        elif isinstance(entry, ev.Recap) and entry.conclusions:
+            _append(messages, ours(f"Notes on what came before:\n{entry.conclusions}"))
+    return messages
+
+
+def _for_arguments(tool: ToolSpec, messages: list[Json]) -> Prompt:
+    """llama.cpp lets a model write words under `tool_choice: "required"`, but not under a schema."""
+    wanted = f"Reply with the arguments of {tool.alias} alone, as one JSON object of this schema:"
+    _append(messages, ours(f"{wanted}\n{to_json(tool.parameters).decode()}"))
+    schema = {"name": tool.alias, "schema": tool.parameters}
+    return Prompt(messages, [], schema, arguments_of=tool.alias)
 
 
 def _append(messages: list[Json], text: str) -> None:

@@ -74,6 +74,27 @@ async def test_a_model_that_answers_too_early_is_made_to_call_if_its_server_can(
     assert result.answer == "Yes."
 
 
+@pytest.mark.parametrize(
+    ("last", "output"),
+    [
+        ('{"answer": "It is 100.", "output": [100]}', [100]),
+        ('Here:\n```json\n{"answer": "It is 100.", "output": [100]}\n```', [100]),
+        ('{"answer": "It is 55.", "output": [55]}', None),
+        ("Still words.", None),
+    ],
+)
+async def test_a_typed_answer_given_twice_in_words_is_asked_for_by_schema(serve, last, output):
+    model = ScriptedModel([call("get_order", order_id="A1"), "A hundred.", "As I said.", last])
+    async with serve(Shop().agent(output=list[int], grounded=True), model=model) as client:
+        result, _ = await finish(client)
+    assert (result.output, result.status) == (output, "completed" if output else "blocked")
+    *earlier, body = [request.body for request in model.requests]
+    assert [each.get("tool_choice") for each in earlier] == [None, None, "required"]
+    assert not any("response_format" in each for each in earlier)
+    assert "tools" not in body
+    assert body["response_format"]["json_schema"]["schema"]["required"] == ["answer", "output"]
+
+
 async def test_one_write_does_not_vouch_for_another_that_failed(serve):
     script = [
         call("refund", order_id="A1", amount=5),

@@ -74,7 +74,12 @@ def renderings():
         ev.Told(text="That was no answer.", hides_reply=True),
     ]
     plain = [started(), ev.Said(text="Hello.")]
+    typed = started(typed=True)
+    final = {"name": "final_answer", "alias": "final_answer", "parameters": {"type": "object"}}
+    typed.spec.tools.append(ToolSpec(description="End.", risk="control", **final))
+    in_words = [reply(text="Words."), ev.Told(text="Call it.")]
     made = {
+        "twice in words": prompt.render([typed, plain[1], *in_words * 2], State()),
         "plain": prompt.render(plain, State(goal=Goal(text="Hello."))),
         "same endpoint": prompt.render(entries, state, "e"),
         "another endpoint": prompt.render(entries, state, "f"),

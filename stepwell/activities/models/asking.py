@@ -56,7 +56,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
         await checks.check_asides(runtime, job, reply)
     if job.purpose != "step":
         reply.calls, reply.echo = [], None
-    if request.schema:
+    if request.schema and not request.arguments_of:
         with suppress(ValueError):
             reply.text = dumps(decoding.object_in(reply.text or ""))
     return reply
@@ -107,6 +107,8 @@ def _prompt(job: jobs.ModelJob, loaded: Loaded, endpoint: Endpoint) -> Prompt:
 async def _send(
     endpoint: Endpoint, request: Prompt, job: jobs.ModelJob, write: Write | None
 ) -> RawReply:
+    if request.arguments_of:  # They are no answer's text, so they are not streamed.
+        return decoding.as_call(await endpoint.ask(request), request.arguments_of)
     try:
         return await endpoint.ask(request, write)
     except Fault as fault:  # An answer cannot go without its reflection, as without intake.

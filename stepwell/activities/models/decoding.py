@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from stepwell.activities.models import arguments, thoughts
@@ -33,6 +34,17 @@ def decoded(raw: RawReply, tools: list[ToolSpec], bare: Reply) -> Reply:
         if raw.calls and not raw.calls[-1].arguments:
             reply.calls[-1].problem = "the reply was cut off before them"
     return oversized if len(reply.to_bytes()) > limits.REPLY_BYTES else reply
+
+
+def as_call(raw: RawReply, tool: str) -> RawReply:
+    """For a reply that was to be this tool's arguments. One that is not stays as it came."""
+    if raw.calls or raw.cut_off:
+        return raw
+    try:
+        given = object_in(thoughts.answer_in(raw.text))
+    except ValueError:
+        return raw
+    return replace(raw, text="", calls=[RawCall(id="", name=tool, arguments=given)])
 
 
 def _echo(raw: RawReply) -> Json | None:
