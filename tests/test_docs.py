@@ -40,11 +40,24 @@ async def test_the_examples_run(page, temporal_server, monkeypatch, tmp_path):
                 await running
 
 
+def anchors(page):
+    """As GitHub makes them from headings."""
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r'(?:\]\(|<img src=")(?!https?:)([^)"]+)', prose)
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
 def test_the_readme_lists_every_page():

@@ -54,9 +54,17 @@ def test_each_edge_in_each_expectation_is_refused_or_can_be_checked():
 
 
 @tries(40)
-@given(damaged(CASE), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
-def test_a_damaged_case_is_refused_or_can_be_used(data, encoding):
-    assert load(data.decode().encode(encoding)) in (None, load(data))
+@given(damaged(CASE), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_a_damaged_case_is_refused_or_can_be_used_whatever_its_encoding(data, encoding):
+    assert load(data.decode().encode(encoding)) == load(data)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "loads"),
+    [("utf-8-sig", True), ("utf-16", True), ("utf-16-be", False), ("utf-32", False)],
+)
+def test_a_case_is_utf_8_or_utf_16_with_a_byte_order_mark(encoding, loads):
+    assert (load(json.dumps(CASE).encode(encoding)) is not None) == loads
 
 
 @tries(30)
@@ -111,4 +119,5 @@ ZIPPED = gzip.compress(json.dumps(read("bad-request")).encode(), mtime=0)
 @given(st.integers(0, len(ZIPPED) - 1), st.binary(max_size=2), st.booleans())
 def test_a_damaged_archive_is_never_read_as_another_history(at, junk, cut):
     data = ZIPPED[:at] + junk + (b"" if cut else ZIPPED[at + len(junk) :])
-    assert use(data) in (None, use(ZIPPED))
+    sound = use(ZIPPED)
+    assert sound and use(data) in (None, sound)

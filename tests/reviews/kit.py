@@ -139,3 +139,4 @@ def assert_results_follow_their_calls(request):
     for message in request.messages:
         assert (message["role"] == "tool") == (owed > 0), request.messages
         owed += len(message.get("tool_calls", ())) - (message["role"] == "tool")
+    assert owed == 0, request.messages
