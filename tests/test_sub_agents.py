@@ -22,7 +22,7 @@ from tests.helpers import (
     seen,
     start,
 )
-from tests.reviews.kit import reset_to_before
+from tests.reviews.kit import Held, reset_to_before
 
 REFUND = call("refund", order_id="A1", amount=5)
 HAND_OVER = call("billing", task="Refund A1.")
@@ -30,6 +30,18 @@ HAND_OVER = call("billing", task="Refund A1.")
 
 def front(child, *tools, **options):
     return agent(child.as_tool("Handles money."), *tools, **options)
+
+
+async def child_of(client, run):
+    return client.run((await recorded(run, "delegated"))[0].run_id)
+
+
+async def has_had(client, run, kind):
+    async def found():
+        history = await handle_of(client, run).fetch_history()
+        return any(event.HasField(f"{kind}_event_attributes") for event in history.events)
+
+    await eventually(found)
 
 
 @pytest.mark.parametrize("history_events", [4000, 1])
@@ -106,27 +118,15 @@ async def test_a_cost_budget_needs_the_prices_of_the_childs_models(serve):
 
 
 async def test_cancelling_the_parent_cancels_the_child_and_keeps_its_write(serve):
-    began, release = asyncio.Event(), asyncio.Event()
-
-    async def gateway(ctx, commit):
-        began.set()
-        await release.wait()
-        commit()
-
-    shop = Shop(risk="write", gateway=gateway)
+    held = Held()
+    shop = Shop(risk="write", gateway=held)
     async with serve(front(shop.agent(name="billing")), model=[HAND_OVER, REFUND]) as client:
         run = await start(client)
-        await began.wait()
-        child = client.run((await recorded(run, "delegated"))[0].run_id)
+        await held.entered.wait()
+        child = await child_of(client, run)
         await run.cancel()
-
-        async def asked_to_cancel():
-            history = await handle_of(client, child).fetch_history()
-            field = "workflow_execution_cancel_requested_event_attributes"
-            return any(event.HasField(field) for event in history.events)
-
-        await eventually(asked_to_cancel)
-        release.set()
+        await has_had(client, child, "workflow_execution_cancel_requested")
+        held.go.set()
         result = await run.result()
         assert (await child.result()).status == "cancelled"
     assert (result.status, [action.tool for action in result.actions]) == ("cancelled", ["refund"])
@@ -167,8 +167,7 @@ async def test_a_write_in_flight_in_a_terminated_child_is_unsettled_and_not_issu
     async with serve(front(shop.agent(name="billing")), model=script) as client:
         run = await start(client)
         await began.wait()
-        child = client.run((await recorded(run, "delegated"))[0].run_id)
-        await handle_of(client, child).terminate()
+        await handle_of(client, await child_of(client, run)).terminate()
         review = await review_of(run)
         assert review.kind == "outcome"
         await run.respond(review.id, reviewer=SUPPORT, happened=True)
@@ -240,30 +239,6 @@ async def test_a_reset_of_the_parent_does_not_make_the_child_pay_again(serve):
     assert (review.kind, review.key, shop.refunds) == ("outcome", shop.keys[0], [("A1", 5)])
 
 
-class Slow:
-    """A gateway that commits only once it is released."""
-
-    def __init__(self):
-        self.began, self.release = asyncio.Event(), asyncio.Event()
-
-    async def __call__(self, ctx, commit):
-        self.began.set()
-        await self.release.wait()
-        commit()
-
-
-async def child_of(client, run):
-    return client.run((await recorded(run, "delegated"))[0].run_id)
-
-
-async def has_had(client, run, kind):
-    async def found():
-        history = await handle_of(client, run).fetch_history()
-        return any(event.HasField(f"{kind}_event_attributes") for event in history.events)
-
-    await eventually(found)
-
-
 async def test_a_task_that_is_handed_over_twice_writes_once(serve):
     shop = Shop(risk="write")
     script = [*[HAND_OVER, REFUND, "Refunded."] * 2, "Done."]
@@ -287,17 +262,17 @@ async def test_a_childs_write_comes_between_two_of_its_parents(serve):
 
 
 async def test_a_write_below_a_terminated_child_reaches_the_first_run(serve):
-    slow = Slow()
-    middle = front(Shop(risk="write", gateway=slow).agent(name="billing"), name="middle")
+    held = Held()
+    middle = front(Shop(risk="write", gateway=held).agent(name="billing"), name="middle")
     model = ScriptedModel([call("middle", task="Go."), HAND_OVER, REFUND, "Done."])
     async with serve(front(middle), model=model) as client:
         run = await start(client)
-        await slow.began.wait()
+        await held.entered.wait()
         child = await child_of(client, run)
         lowest = await child_of(client, child)
         await handle_of(client, child).terminate()
         await has_had(client, lowest, "workflow_execution_cancel_requested")
-        slow.release.set()
+        held.go.set()
         result = await run.result()
     assert [(action.tool, action.run_id) for action in result.actions] == [("refund", lowest.id)]
     assert result.usage.steps == 4
@@ -305,12 +280,12 @@ async def test_a_write_below_a_terminated_child_reaches_the_first_run(serve):
 
 
 async def test_a_parent_does_not_repeat_a_write_that_its_terminated_child_may_yet_commit(serve):
-    slow = Slow()
-    shop = Shop(risk="write", gateway=slow, reconcile=lambda: False)
+    held = Held()
+    shop = Shop(risk="write", gateway=held, reconcile=lambda: False)
     parent = front(shop.agent(name="billing"), *shop.tools)
     async with serve(parent, model=[HAND_OVER, REFUND, REFUND]) as client:
         run = await start(client)
-        await slow.began.wait()
+        await held.entered.wait()
         await handle_of(client, await child_of(client, run)).terminate()
 
         async def waits():
@@ -319,7 +294,7 @@ async def test_a_parent_does_not_repeat_a_write_that_its_terminated_child_may_ye
 
         timer = await eventually(waits)
         (returned,) = await recorded(run, "returned")
-        slow.release.set()
+        held.go.set()
     length = timer.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
     due = timer.event_time.ToDatetime(UTC) + length
     assert (due - returned.at).total_seconds() >= shop.tools[1].timeout
@@ -327,14 +302,14 @@ async def test_a_parent_does_not_repeat_a_write_that_its_terminated_child_may_ye
 
 
 async def test_a_reset_waits_for_the_child_from_before_it_and_keeps_its_keys(serve):
-    slow = Slow()
-    shop = Shop(risk="write", gateway=slow)
+    held = Held()
+    shop = Shop(risk="write", gateway=held)
     async with serve(front(shop.agent(name="billing")), model=[HAND_OVER, REFUND] * 2) as client:
         run = await start(client)
-        await slow.began.wait()
+        await held.entered.wait()
         await reset_to_before(client, run, "stepwell.model")
         await has_had(client, run, "external_workflow_execution_cancel_requested")
-        slow.release.set()
+        held.go.set()
         review = await review_of(run)
     assert (review.kind, review.key, shop.refunds) == ("outcome", shop.keys[0], [("A1", 5)])
 

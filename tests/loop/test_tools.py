@@ -359,7 +359,6 @@ async def test_an_inline_read_is_a_local_activity_that_falls_back_to_an_ordinary
         e.activity_task_scheduled_event_attributes.activity_type.name for e in history.events
     ]
     assert scheduled.count("tool:quick") == 1
-    assert (
-        sum(e.HasField("marker_recorded_event_attributes") for e in history.events) == 3
-    )  # And the start.
+    markers = sum(e.HasField("marker_recorded_event_attributes") for e in history.events)
+    assert markers == 3  # The run's start, and the two reads.
     assert [observation.data for observation in seen(trace)] == [[], ["c1"]]

@@ -3,7 +3,7 @@
 import json
 from itertools import pairwise
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.activities.models import arguments, chat, decoding, responses, spending, thoughts
@@ -21,9 +21,7 @@ from tests.models.wire import (
     sse,
     tool_call,
 )
-from tests.parsers.kit import places
-
-often = settings(max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
+from tests.parsers.kit import places, tries
 
 WORDS = st.sampled_from(
     ["type", "error", "code", "message", "text", "string", "array", "items", "anyOf", "properties"]
@@ -90,14 +88,14 @@ def damaged(draw):
     )
 
 
-@often
+@tries(200)
 @given(damaged() | st.tuples(st.sampled_from([chat.FORMAT, responses.FORMAT]), st.binary()), CUTS)
 def test_any_bytes_give_a_reply_or_a_fault_and_the_same_one_however_they_are_split(sent, cuts):
     format, data = sent
     assert outcome(format, split(data, cuts)) == outcome(format, [data])
 
 
-@often
+@tries(200)
 @given(TEXT, st.lists(st.dictionaries(WORDS, TEXT, max_size=2), max_size=3), CUTS, CUTS)
 def test_a_stream_assembles_to_the_reply_that_would_have_come_whole(text, calls, deltas, cuts):
     whole = [tool_call("f", json.dumps(each), id=f"c{n}") for n, each in enumerate(calls)]
@@ -112,7 +110,7 @@ def test_a_stream_assembles_to_the_reply_that_would_have_come_whole(text, calls,
     assert outcome(chat.FORMAT, split(stream, cuts)) == expected
 
 
-@often
+@tries(200)
 @given(TEXT, CUTS)
 def test_the_text_that_is_shown_does_not_depend_on_its_pieces(text, cuts):
     shown = []
@@ -123,14 +121,14 @@ def test_the_text_that_is_shown_does_not_depend_on_its_pieces(text, cuts):
     assert "".join(shown) == thoughts.answer_in(text)
 
 
-@often
+@tries(200)
 @given(st.integers(200, 599), ANYTHING.map(lambda v: json.dumps(v).encode()) | st.binary(), TEXT)
 def test_any_error_gives_a_fault_with_a_usable_pause(status, body, retry_after):
     fault = fault_in(status, body, {"retry-after": retry_after})
     assert fault.pause is None or 0 < fault.pause <= 60
 
 
-@often
+@tries(200)
 @given(TEXT, ANYTHING)
 def test_no_schema_turns_a_string_into_anything_but_what_it_spells(text, schema):
     value = arguments.read({"a": json.dumps([text])}, {"properties": {"a": schema}})["a"]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+import time
 
 from pydantic import BaseModel
 
@@ -214,7 +215,7 @@ async def test_calls_over_the_cap_wait_for_longer_than_their_timeout(serve):
     def slowly(request):
         inside.append(request)
         most.append(len(inside))
-        threading.Event().wait(0.5)
+        time.sleep(0.5)
         inside.pop()
         return DONE
 

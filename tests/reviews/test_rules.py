@@ -221,7 +221,7 @@ async def test_with_no_worker_up_a_decision_is_queued_and_then_applied_once(temp
     assert len(shop.refunds) == 1
 
 
-async def test_a_decision_made_just_before_the_expiry_does_not_wait_for_a_worker(
+async def test_with_no_worker_up_a_decision_is_in_history_while_its_sender_still_waits(
     temporal_server, monkeypatch
 ):
     async def signals():
