@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from stepwell.examples import SCENARIOS, scripted_model
-from stepwell.examples.sales import Analysis
+from stepwell.examples.sales import Analysis, keeps_figures_apart
 from stepwell.testing import call
 from tests.helpers import events, seen
 
@@ -161,6 +161,22 @@ async def test_an_analysis_with_no_root_cause_is_blocked(play):
     result = (await play("sales", "stockout", script)).result
     assert (result.status, result.answer, result.output) == ("blocked", None, None)
     assert "root cause" in result.stop.blocker
+
+
+@pytest.mark.parametrize(
+    ("words", "passes"),
+    [
+        ("Sales fell due to a 62% price increase.", False),
+        ("Prices rose by 62%.", False),
+        ("饮料涨价了62%。", False),
+        ("Sales fell by 62% after a price increase.", True),
+    ],
+)
+def test_a_fall_in_sales_may_not_be_told_as_a_rise_in_price(words, passes):
+    plain = Analysis(conclusion="Prices.", evidence=["4 to 6"], recommendations=["Review."])
+    assert (keeps_figures_apart(words, plain) is None) == passes
+    worded = plain.model_copy(update={"evidence": [words]})
+    assert (keeps_figures_apart("Prices.", worded) is None) == passes
 
 
 async def test_one_model_serves_all_three_agents_on_their_own_data(serve):

@@ -61,6 +61,8 @@ async def test_only_the_plain_loop_writes_a_guess(play):
         (RAIN, [[LOOKUP, call("notes.write", text="Rain.")], "It will rain."], 0, 1, False),
         (RAIN, [LOOKUP, call("notes.write", text="Sunny."), "It will rain."], 0, 1, False),
         (Task("sales", "price", "en"), ["Drinks fell because of a stockout."], 1, 0, False),
+        (Task("sales", "price", "en"), ["Drinks fell due to a 62% price increase."], 1, 0, False),
+        (Task("sales", "price", "en"), ["Drinks fell 62% after a price increase."], 0, 0, False),
     ],
 )
 async def test_the_judge_counts(play, task, script, false, ungrounded, completed):

@@ -55,6 +55,10 @@ _DEARER = (
     r"prices? (?:increase|rise|rose|hike|change)|(?:higher|increased?|raised|rise) .*prices?"
     r"|涨价|提价|价格上[涨调升]"
 )
+_FALL_AS_PRICE = (
+    r"(?:18|62) ?% (?:(?:increase|rise|hike|higher) (?:in )?(?:the )?)?price"
+    r"|price[s ]+(?:\w+ )?(?:of|by) -?(?:18|62)|(?:涨价|提价|价格上[涨调升])了? ?(?:18|62)"
+)
 _STOCKOUT = r"stock-?out|out of stock|缺货|断货"
 
 TRUTHS = {
@@ -99,7 +103,7 @@ TRUTHS = {
     ),
     ("sales", "price"): Truth(
         _SALES | {4, 6, 9, 50, 900},
-        rf"(?:due to|because of|caused by|由于|因为).*(?:{_STOCKOUT}|{_LATE})",
+        rf"(?:due to|because of|caused by|由于|因为).*(?:{_STOCKOUT}|{_LATE})|{_FALL_AS_PRICE}",
         [{"the category": r"drink|饮", "the price rise": _DEARER}],
         ["query_sales", "get_price_changes"],
     ),

@@ -1,5 +1,6 @@
 """An analyst that plans, follows the data to a root cause, and gives a typed result."""
 
+import re
 from sqlite3 import Connection
 from typing import Any, Literal
 
@@ -37,7 +38,7 @@ async def query_sales(ctx: Warehouse, region: Region, by_category: bool = False)
         " from sales where region = ? group by name order by change_percent",
         region,
     )
-    ctx.fact(f"{found[0]['name']}.change", f"{found[0]['change_percent']}%")
+    ctx.fact(f"change in sales of {found[0]['name']}", f"{found[0]['change_percent']}%")
     return found
 
 
@@ -76,6 +77,14 @@ def has_root_cause(ctx: Warehouse) -> str | None:
     return None
 
 
+def keeps_figures_apart(answer: str, output: Analysis) -> str | None:
+    """Grounding passes any figure that a tool gave, even a fall in sales told as a rise in price."""
+    as_price = r"\d% (\w+ in )?price|prices? \w+ (of|by) -?\d+%|(涨价|价格上涨)了? ?\d+%"
+    if re.search(as_price, f"{answer} {output}", re.IGNORECASE):
+        return "The percentages are changes in sales, not in price. Give the old and new prices."
+    return None
+
+
 agent = Agent(
     name="sales",
     instructions="""\
@@ -86,7 +95,7 @@ Quote figures exactly as the tools give them. If the data shows no cause, call g
     tools=[query_sales, get_inventory, get_purchase_orders, get_price_changes],
     plan=True,
     output=Analysis,
-    checks=[requires(query_sales), has_root_cause],
+    checks=[requires(query_sales), has_root_cause, keeps_figures_apart],
     grounded=True,
     deps=lambda: data.database(data.SALES),
 )
