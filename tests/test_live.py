@@ -86,3 +86,17 @@ def test_it_says_what_to_set_when_no_model_is_configured(capsys):
     with pytest.raises(SystemExit, match="2"):
         command.main([])
     assert "STEPWELL_MODEL" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("url", "flag"),
+    [
+        ("nonsense", "--jobs=1"),
+        *(("", flag) for flag in ("--timeout=nan", "--temperature=nan", f"--out={__file__}")),
+    ],
+)
+def test_a_bad_setting_is_not_reported_as_a_false_answer(url, flag, monkeypatch):
+    with ScriptedModel([]) as model, pytest.raises(SystemExit, match="2"):
+        monkeypatch.setenv("OPENAI_BASE_URL", url or model.url)
+        monkeypatch.setenv("STEPWELL_MODEL", "scripted")
+        command.main([flag])

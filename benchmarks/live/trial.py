@@ -18,7 +18,6 @@ async def trial(
     plays: Sequence[tuple[Task, Loop]], model: Model, server: LocalServer, out: Path, jobs: int = 1
 ) -> Judged:
     slots = asyncio.Semaphore(jobs)
-    out.mkdir(parents=True, exist_ok=True)
 
     async def one(task: Task, loop: Loop) -> tuple[Transcript, Verdict]:
         async with slots:
