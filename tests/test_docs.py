@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.testing import ScriptedModel, serving
+from stepwell.testing import ScriptedModel, call, serving
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,24 +20,32 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def reply(request):
+    asked = request.last.startswith("Refund A1001")
+    return call("refund", order_id="A1001", amount="59.90") if asked else "Done."
+
+
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 async def test_the_examples_run(page, temporal_server, monkeypatch, tmp_path):
     """A page's blocks run in order, as one module."""
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
+    monkeypatch.setitem(sys.modules, "shop", module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
     monkeypatch.setenv("STEPWELL_TASK_QUEUE", uuid.uuid4().hex)
     monkeypatch.setenv("STEPWELL_MODEL", "scripted")
     shared = types.SimpleNamespace(address=temporal_server.address, start=list, stop=list)
     monkeypatch.setattr(serving, "LocalServer", lambda: shared)
-    with ScriptedModel(lambda _: "Done.") as model:
+    with ScriptedModel(reply) as model:
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         for number, block in enumerate(blocks(page), 1):
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             code = compile(block, f"{page.name}, block {number}", "exec", flags=flags)
             if inspect.iscoroutine(running := eval(code, vars(module))):
                 await running
+    if page.name == "README.md":
+        assert module.result.actions[0].approved_by == ["r1"]
 
 
 def anchors(page):
