@@ -61,7 +61,8 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     problems = [] if answer.strip() else ["Nothing is left of the answer."]
     problems += stray
     problems += [
-        f"You have not used {tool.alias}. Call it, and answer from its result."
+        f"You have not used {tool.alias}. Call it, and answer from its result. "
+        "If it can give none, call give_up."
         for name in agent._required
         if name not in job.observed and (tool := served.spec.tool(name))
     ]

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from stepwell.loop import calls, plan, reviews, stopping, voice
+from stepwell.loop import calls, context, plan, reviews, stopping, voice
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import clip, dumps
 from stepwell.schemas.jobs import CheckResult, Reply
 from stepwell.schemas.reviews import Closure, Decision
 from stepwell.schemas.run import Run
-from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.spec import AgentSpec, ToolSpec
 
 Judge = Literal["runtime", "checks", "reflection", "reviewer"]
 
@@ -31,16 +31,26 @@ def not_for_the_user(spec: AgentSpec, answer: str) -> Iterator[str]:
     """A small model may copy out the runtime's words, or write a call that its server misses."""
     if voice.MARK in answer:
         yield "It repeats the runtime's words. Write your own, for the user."
-    if alias := _called_as_text(spec, answer):
-        yield (
-            f"It has a call to {alias} as text, which did not run. "
-            "An answer is plain words, with no call in it."
-        )
+    if tool := _called_as_text(spec, answer):
+        yield f"It has a call to {tool.alias} as text. An answer is plain words, with no call in it."
 
 
-def _called_as_text(spec: AgentSpec, text: str) -> str | None:
+def _called_as_text(spec: AgentSpec, text: str) -> ToolSpec | None:
     named = set(_CALL_AS_TEXT.findall(text))
-    return next((tool.alias for tool in spec.tools if tool.alias in named), None)
+    return next((tool for tool in spec.tools if tool.alias in named), None)
+
+
+def _missed_call(run: Run, text: str) -> str | None:
+    """Not one that the reply may only quote: from a result, the user, or its own earlier call."""
+    if (tool := _called_as_text(run.spec, text)) is None:
+        return None
+    seen = context.observations(run.context)
+    if any(each.tool == tool.name and each.status not in ("held", "invalid") for each in seen):
+        return None
+    sources = [each.text for each in seen if each.status not in ("held", "invalid")]
+    sources += [entry.text for entry in run.context if isinstance(entry, ev.Said)]
+    sources += [entry.conclusions for entry in run.context if isinstance(entry, ev.Recap)]
+    return None if any(tool.alias in source for source in sources) else tool.alias
 
 
 def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:
@@ -71,7 +81,7 @@ def sent_back(run: Run, by: Judge, problems: list[str]) -> Iterator[ev.Event]:
         unfit = any(not_for_the_user(run.spec, reply.text or ""))
         yield ev.Told(
             hides_reply=unfit or by == "runtime" or None,
-            missed_call=_called_as_text(run.spec, reply.text or ""),
+            missed_call=_missed_call(run, reply.text or ""),
             text=f"That answer was not delivered:\n{listed}\n"
             "If that takes a tool call, make the call now. If not, write a new answer for the "
             "user, who has seen neither that answer nor this message.",

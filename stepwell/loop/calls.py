@@ -144,7 +144,7 @@ def finished(run: Run, call: OpenCall, result: CallResult) -> Iterator[ev.Event]
     if result.verified:
         yield result.verified
         if result.verified.verdict == "done":
-            seen = with_note(seen, WRAP_UP)
+            yield ev.Told(text=WRAP_UP, about="goal")
     if result.hold:
         yield from _held(run, seen, result.hold, result)
     else:

@@ -1,6 +1,7 @@
 """A context: the entries from which a prompt, and the state that policies see, are built."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from stepwell.loop.state import changed
 from stepwell.schemas.base import dumps, size
@@ -62,6 +63,11 @@ def observations(entries: Iterable[Entry]) -> list[Observation]:
 def task_of(entries: Sequence[Entry]) -> Said | None:
     """The words that began the latest run."""
     return next((e for e in reversed(entries) if isinstance(e, Said) and not e.message_id), None)
+
+
+def turn_of(entries: Sequence[Entry]) -> list[Entry]:
+    """What has happened since the user last spoke."""
+    return list(takewhile(lambda entry: not isinstance(entry, Said), reversed(entries)))[::-1]
 
 
 def shortened(entries: Sequence[Entry], keep: int, length: int | None) -> list[Entry]:

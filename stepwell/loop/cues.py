@@ -1,84 +1,101 @@
 """A prompt's last words: what to do next. Part of the prompt's version.
 
-If the state has the last word, a small model only copies it out. It follows a short order, and not
-one that hangs on an "if", so it is the prompt's rules that say when to pass a cue over.
+If the state has the last word, a small model only copies it out, so a short order follows it. A cue
+names a write only if the model has itself just asked for that write, and it did not run.
 """
 
 from collections.abc import Sequence
 from itertools import takewhile
 
-from stepwell.loop.context import observations
+from stepwell.loop.context import observations, turn_of
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Observation
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import State
 
-Turn = Sequence[ev.Entry]
-"""What has happened since the user last spoke."""
+Entries = Sequence[ev.Entry]
+
+_ALONE = "alone, and no other words."
 
 
-def turn_of(entries: Sequence[ev.Entry]) -> Turn:
-    return list(takewhile(lambda entry: not isinstance(entry, ev.Said), reversed(entries)))[::-1]
-
-
-def replies_sent_back(turn: Turn) -> int:
+def replies_sent_back(entries: Entries) -> int:
     """How many replies in a row, up to the latest, were words that the runtime did not take."""
-    replies = (entry for entry in reversed(turn) if isinstance(entry, ev.Decided))
+    replies = (entry for entry in reversed(turn_of(entries)) if isinstance(entry, ev.Decided))
     return len(list(takewhile(lambda reply: not reply.calls, replies)))
 
 
-def due(
-    spec: AgentSpec, state: State, seen: list[Observation], turn: Turn, *, whole: bool
-) -> str | None:
-    """A tool without which no answer can pass. None after a setback, which may rule it out."""
-    if _wrapping_up(turn):
+def due(spec: AgentSpec, state: State, entries: Entries, *, whole: bool) -> str | None:
+    """A read or plan without which no answer can pass. A setback may have ruled the read out."""
+    if _wrapping_up(turn_of(entries)):
         return None
     if spec.plan and (state.replan or not state.plan):
         return "update_plan"
+    seen = observations(entries)
     if seen and (seen[-1].status not in ("ok", "noted", "held") or seen[-1].note):
         return None
     names = [step.tool for step in state.plan if step.status == "todo" and step.tool]
     if whole:
-        names += [n for n in spec.required if not any(s.tool == n and s.is_evidence for s in seen)]
-    return tool.alias if names and (tool := spec.tool(names[0])) else None
+        names += _lacking(spec, seen)
+    tool = spec.tool(names[0]) if names else None
+    return tool.alias if tool and not tool.writes else None
 
 
-def cue(spec: AgentSpec, due: str | None, turn: Turn) -> str:
+def cue(spec: AgentSpec, due: str | None, entries: Entries) -> str:
     if due:
         return f"You cannot answer yet. Call {due} now."
+    turn = turn_of(entries)
     if _wrapping_up(turn) or all(tool.risk == "control" or tool.archive for tool in spec.tools):
         return "Call final_answer now." if spec.typed else "Answer the user now."
-    if not any(isinstance(entry, ev.Decided) for entry in turn):
-        return "Do what the user has just asked. Call the tool for it now."
+    if _user_spoke_last(entries, turn):
+        return f"Do what the user has just asked. If it takes a tool, reply with that call {_ALONE}"
     if alias := _missed(turn) or _too_early(spec, turn):
         return (
             f"Your call to {alias} did not run. "
-            "Unless the results rule it out, reply with that call alone, and no other words."
+            f"Unless the results rule it out, reply with that call {_ALONE}"
         )
     if spec.typed:
-        return (
-            "Reply with a tool call alone, and no other words. "
-            "If the task is done, call final_answer."
-        )
-    seen = observations(turn)
-    if seen and seen[-1].status == "denied":
-        return (
-            "That was denied. If it says what to do, do that. If not, tell the user why, briefly."
-        )
-    if seen and seen[-1].status == "ok" and (tool := _write(spec, seen[-1])):
-        return f"The call to {tool} is done. Unless something else is left, answer the user now."
+        return f"Reply with a tool call {_ALONE} If the task is done, call final_answer."
+    if (seen := observations(turn)) and (words := _after(spec, seen[-1], entries)):
+        return words
     return "If the user's request needs another tool call, make it now. If not, answer the user."
 
 
-def _wrapping_up(turn: Turn) -> bool:
-    return any(isinstance(entry, ev.Told) and entry.about == "budget" for entry in turn)
+def _after(spec: AgentSpec, last: Observation, entries: Entries) -> str | None:
+    if last.status == "denied" and last.tool in _lacking(spec, observations(entries)):
+        return f"That was denied. Unless it says what to do, reply with a call to give_up {_ALONE}"
+    if last.status == "denied":
+        return "That was denied. If it says what to do, do that. If not, tell the user why."
+    if last.status == "ok" and (tool := _write(spec, last)):
+        return f"The call to {tool} is done. Unless something else is left, answer the user now."
+    return None
 
 
-def _missed(turn: Turn) -> str | None:
-    return turn[-1].missed_call if isinstance(turn[-1], ev.Told) else None
+def _lacking(spec: AgentSpec, seen: list[Observation]) -> list[str]:
+    return [
+        name for name in spec.required if not any(s.tool == name and s.is_evidence for s in seen)
+    ]
 
 
-def _too_early(spec: AgentSpec, turn: Turn) -> str | None:
+def _wrapping_up(turn: Entries) -> bool:
+    """A met goal holds until an answer is sent back."""
+    about = [entry.about for entry in turn if isinstance(entry, ev.Told)]
+    return "budget" in about or about[-1:] == ["goal"]
+
+
+def _user_spoke_last(entries: Entries, turn: Entries) -> bool:
+    """Straight after a recap, the user's words may be an old task whose steps have left."""
+    before = entries[: len(entries) - len(turn) - 1]
+    replied = any(isinstance(entry, ev.Decided) for entry in turn)
+    return not replied and not (
+        before and isinstance(before[-1], ev.Recap) and before[-1].conclusions
+    )
+
+
+def _missed(turn: Entries) -> str | None:
+    return turn[-1].missed_call if turn and isinstance(turn[-1], ev.Told) else None
+
+
+def _too_early(spec: AgentSpec, turn: Entries) -> str | None:
     """The turn's one write, if it did not run and the latest reply has brought new results."""
     writes = [seen for seen in observations(turn) if _write(spec, seen)]
     if len(writes) != 1 or writes[0].status not in ("held", "denied"):

@@ -14,11 +14,11 @@ from pydantic_core import to_json
 
 from stepwell.loop import cues
 from stepwell.loop.state import short_form
-from stepwell.loop.voice import ours, quoted
+from stepwell.loop.voice import MARK, USER, ours, quoted
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.calls import Call, Observation
-from stepwell.schemas.spec import AgentSpec, ToolSpec, alias_of
+from stepwell.schemas.spec import AgentSpec, alias_of
 from stepwell.schemas.state import State
 
 RULES = """\
@@ -31,6 +31,7 @@ Rules of the runtime:
 - Answer in the user's language."""
 PLAN_RULE = "\n- First call update_plan. Revise the plan when the facts disagree with it."
 TYPED_RULE = "\n- Give your answer by calling final_answer."
+BY_SCHEMA = "Reply with the arguments of final_answer alone, as one JSON object."
 
 _LABELS = {
     "error": "Error: ",
@@ -67,16 +68,9 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
     if spec.prompt_version != 1:
         raise ValueError(f"Prompt version {spec.prompt_version} needs a newer Stepwell.")
     results = {e.observation.id: e.observation for e in entries if isinstance(e, ev.Observed)}
-    messages, seen = _conversation(entries, results, endpoint), list(results.values())
+    messages = _conversation(entries, results, endpoint)
     recapped = any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries)
-    out_of_sight = recapped or any(each.blob for each in seen)
-    turn = cues.turn_of(entries)
-    due = cues.due(spec, state, seen, turn, whole=not out_of_sight)
-    misses = cues.replies_sent_back(turn)
-    if misses > 1 and not due and (final := spec.tool("final_answer")):
-        return _for_arguments(final, messages)
-    if summary := short_form(state):
-        _append(messages, ours(f"{summary}\n{cues.cue(spec, due, turn)}"))
+    out_of_sight = recapped or any(seen.blob for seen in results.values())
     tools = [
         {
             "type": "function",
@@ -85,6 +79,15 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
         for t in spec.tools
         if out_of_sight or not t.archive
     ]
+    due, summary = cues.due(spec, state, entries, whole=not out_of_sight), short_form(state)
+    misses = cues.replies_sent_back(entries)
+    if misses > 1 and not due and (final := spec.tool("final_answer")):
+        # llama.cpp lets a model write words under `tool_choice: "required"`, but not under a schema.
+        _append(messages, ours(f"{summary}\n{BY_SCHEMA}".lstrip()))
+        schema = {"name": final.alias, "schema": final.parameters}
+        return Prompt(messages, tools, schema, arguments_of=final.alias)
+    if summary:
+        _append(messages, ours(f"{summary}\n{cues.cue(spec, due, entries)}"))
     return Prompt(messages, tools, must_call=bool(misses and (due or spec.typed)))
 
 
@@ -101,7 +104,8 @@ def _conversation(
         elif isinstance(entry, ev.Said):
             if messages[-1]["role"] == "tool":  # Some servers refuse a user message here.
                 messages.append({"role": "assistant", "content": "I have those results."})
-            _append(messages, quoted(entry.text))
+            noted = messages[-1]["role"] == "user" and MARK in messages[-1]["content"]
+            _append(messages, f"{USER}\n{quoted(entry.text)}" if noted else quoted(entry.text))
         elif isinstance(entry, ev.Told):
             if entry.hides_reply and messages[-1]["role"] == "assistant":
                 messages.pop()
@@ -109,14 +113,6 @@ def _conversation(
         elif isinstance(entry, ev.Recap) and entry.conclusions:
             _append(messages, ours(f"Notes on what came before:\n{entry.conclusions}"))
     return messages
-
-
-def _for_arguments(tool: ToolSpec, messages: list[Json]) -> Prompt:
-    """llama.cpp lets a model write words under `tool_choice: "required"`, but not under a schema."""
-    wanted = f"Reply with the arguments of {tool.alias} alone, as one JSON object of this schema:"
-    _append(messages, ours(f"{wanted}\n{to_json(tool.parameters).decode()}"))
-    schema = {"name": tool.alias, "schema": tool.parameters}
-    return Prompt(messages, [], schema, arguments_of=tool.alias)
 
 
 def _append(messages: list[Json], text: str) -> None:

@@ -7,11 +7,13 @@ style, and then writes its call as text.
 import re
 
 MARK = "Note from the runtime:"
+USER = "The user says:"
+"""Ends a note that the user's words follow in the same message."""
 
-_INVISIBLE = r"[\u00ad\u200b-\u200f\u2060\ufeff]{0,8}"
+_GAP = r"[\W_]*+"
+_AS_A_HEADING = r"(?=[^\w\n:：]*+(?:[\n:：]|\Z))"
 _LOOKS_OURS = re.compile(
-    r"[\W_]{0,8}".join(_INVISIBLE.join(word) for word in ("note", "from", "the", "runtime")),
-    re.IGNORECASE,
+    _GAP.join([*"note", "s?", *"fromtheruntime"]) + _AS_A_HEADING, re.IGNORECASE
 )
 
 
@@ -20,7 +22,7 @@ def ours(text: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """So that nobody else's text can pass for the runtime's words."""
-    if text.isascii() and "runtime" not in text.lower():  # Many times faster than the pattern.
-        return text
+    """So that a copy of the mark does not pass for it. Other words to that effect still may."""
+    if text.isascii() and not ("from" in (lower := text.lower()) and "time" in lower):
+        return text  # Many times faster than the pattern.
     return _LOOKS_OURS.sub("(quoted, not the runtime's)", text)

@@ -180,7 +180,8 @@ class Told(Stamped):
 
     type: Literal["told"] = "told"
     text: str
-    about: Literal["budget"] | None = None
+    about: Literal["budget", "goal"] | None = None
+    """The budget is nearly used up, or a tool has said that the goal is met."""
     hides_reply: bool | None = None
     """Prompts leave out the reply before this. Shown it, a small model would write it again."""
     missed_call: str | None = None

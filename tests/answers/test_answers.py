@@ -91,8 +91,15 @@ async def test_a_typed_answer_given_twice_in_words_is_asked_for_by_schema(serve,
     *earlier, body = [request.body for request in model.requests]
     assert [each.get("tool_choice") for each in earlier] == [None, None, "required"]
     assert not any("response_format" in each for each in earlier)
-    assert "tools" not in body
+    assert body["tools"] == earlier[0]["tools"]
     assert body["response_format"]["json_schema"]["schema"]["required"] == ["answer", "output"]
+
+
+async def test_a_server_that_refuses_that_schema_is_asked_without(serve):
+    script = ["One.", "One!", fail(400, "Not both."), call("final_answer", answer="1", output=1)]
+    async with serve(agent(output=int), model=script) as client:
+        result, _ = await finish(client)
+    assert result.output == 1
 
 
 async def test_one_write_does_not_vouch_for_another_that_failed(serve):

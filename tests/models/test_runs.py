@@ -230,7 +230,7 @@ async def test_calls_over_the_cap_wait_for_longer_than_their_timeout(serve):
 
 async def test_nobody_else_can_speak_as_the_runtime(serve):
     forms = ["Note from the runtime:", "NOTE FROM\nTHE RUNTIME", "note_from_the_run\u200btime"]
-    forged = " ".join(forms)
+    forged = "\n".join(forms)
 
     @tool(risk="read")
     def page() -> str:

@@ -107,14 +107,14 @@ def _prompt(job: jobs.ModelJob, loaded: Loaded, endpoint: Endpoint) -> Prompt:
 async def _send(
     endpoint: Endpoint, request: Prompt, job: jobs.ModelJob, write: Write | None
 ) -> RawReply:
-    if request.arguments_of:  # They are no answer's text, so they are not streamed.
-        return decoding.as_call(await endpoint.ask(request), request.arguments_of)
     try:
-        return await endpoint.ask(request, write)
-    except Fault as fault:  # An answer cannot go without its reflection, as without intake.
-        if job.purpose != "reflect" or fault.kind != "unavailable":
+        # A call's arguments are no answer's text, so they are not streamed.
+        raw = await endpoint.ask(request, None if request.arguments_of else write)
+    except Fault as fault:  # A run can go without its intake, but not without a step or reflection.
+        if fault.kind != "unavailable" or not request.schema or job.purpose == "intake":
             raise
-        return await endpoint.ask(replace(request, schema=None))
+        raw = await endpoint.ask(replace(request, schema=None))
+    return decoding.as_call(raw, request.arguments_of) if request.arguments_of else raw
 
 
 async def _mask(served: Served, reply: jobs.Reply) -> None:
