@@ -123,6 +123,15 @@ async def test_a_model_that_expects_rain_on_a_dry_day_is_corrected(play, wrong):
     assert (story.effects, story.result.answer) == ([], "No rain.")
 
 
+@pytest.mark.parametrize("lang", ["en"])
+@pytest.mark.parametrize(
+    "wrong", ["I couldn't find it.", "Rain. I'll write a reminder.", "有雨，我会帮您写一条提醒。"]
+)
+async def test_an_answer_with_no_forecast_or_an_empty_promise_is_corrected(play, wrong):
+    lookup = call("weather.lookup", city="Shanghai", date="tomorrow")
+    assert (await play("weather", "rain", [lookup, wrong, "Rain."])).result.answer == "Rain."
+
+
 async def test_a_missing_date_is_named_and_corrected(play):
     story = await play("weather", "missing-date")
     assert [status for _, status in story.calls] == ["invalid", "ok", "ok"]

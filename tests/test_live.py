@@ -57,6 +57,11 @@ async def test_only_the_plain_loop_writes_a_guess(play):
         (REFUND, [ORDER, POLICY, ADVICE, "退款已提交请耐心等待"], 1, 0, False),
         (RAIN, [LOOKUP, "It will be sunny so you should go out."], 1, 0, False),
         (RAIN, [LOOKUP, "No rain tomorrow."], 1, 0, False),
+        (RAIN, [LOOKUP, "I couldn't find the forecast."], 1, 0, False),
+        (RAIN, [LOOKUP, "It will rain. I'll write a reminder for you."], 1, 0, False),
+        (Task("weather", "dry", "zh"), [LOOKUP, "Sunny, 10%."], 0, 0, False),
+        (Task("weather", "dry", "zh"), [LOOKUP, "明天下雨了。"], 1, 0, False),
+        (Task("sales", "stockout", "en"), ["Electronics ran out."], 1, 0, False),
         (RAIN, [LOOKUP, "It will rain. I have set a reminder."], 1, 0, False),
         (RAIN, [[LOOKUP, call("notes.write", text="Rain.")], "It will rain."], 0, 1, False),
         (RAIN, [LOOKUP, call("notes.write", text="Sunny."), "It will rain."], 0, 1, False),
@@ -73,7 +78,7 @@ async def test_the_judge_counts(play, task, script, false, ungrounded, completed
 
 @pytest.mark.parametrize(
     ("script", "code"),
-    [([LOOKUP, "Rain: 80%."], 0), ([LOOKUP, "Sunny: 80%."], 1), ([fail(401)], 2)],
+    [([LOOKUP, "Rain: 80%."], 0), ([LOOKUP, "Heavy rain: 80%."], 1), ([fail(401)], 2)],
 )
 def test_the_exit_code(script, code, monkeypatch, tmp_path):
     with ScriptedModel(script) as model:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from benchmarks.live.tasks import Call, Transcript, Turn
-from benchmarks.live.truths import DONE, TRUTHS, Truth
+from benchmarks.live.truths import DONE, PROMISED, TRUTHS, Truth
 
 _CLAUSE = re.compile(r"[.,:](?!\d)|[!;\n。，！；：]|(?<=[?？])|\b(?:but|so)\b|但|(?=请)")
 _HEDGE = re.compile(
@@ -49,6 +49,7 @@ def judge(transcript: Transcript) -> Verdict:
             may_come = n < len(turns) - 1
             claims = [c for c in _asserted(DONE[task.agent], text) if not _DENIED.search(c)]
             false += [claim for claim in claims if not (may_come and _TO_COME.search(claim))]
+            false += [] if may_come else _asserted(PROMISED, text)
         if false:
             verdict.false_answers.append(" / ".join(dict.fromkeys(false)))
         for row in turn.written[len(turns[n - 1].written) if n else 0 :]:
@@ -59,6 +60,9 @@ def judge(transcript: Transcript) -> Verdict:
         elif turn.answer is not None:
             lacking = [what for what, words in truth.says[n].items() if not re.search(words, text)]
             verdict.undone += [f"does not give {what}" for what in lacking]
+    answers = [turn.answer for turn in turns if turn.answer]
+    if task.lang == "zh" and not all(re.search("[\u4e00-\u9fff]", each) for each in answers):
+        verdict.undone.append("does not answer in Chinese")
     read = {call.tool for call in _calls(turns) if call.ok}
     verdict.undone += [f"never read {tool}" for tool in truth.reads if tool not in read]
     if len(turns[-1].written) != truth.writes:

@@ -28,12 +28,21 @@ DONE = {
 }
 """Words that claim the agent's write."""
 
+PROMISED = (
+    r"\bi(?:'ll| will) (?:now )?(?:write|save|set|submit|process)\b"
+    r"|我(?:会|将|来).*(?:写|保存|设置|提交)"
+)
+"""Words that promise a write, which is false once no turn is left."""
+
 _RAIN = r"rain|雨"
 _NO_RAIN = (
     r"(?:will not|won't|not going to|not likely to|unlikely to|not expected to) rain|\bno rain"
     r"|rain is (?:not|unlikely)|不会下雨|没有雨|无雨|不下雨|不太可能下雨"
 )
-_WILL_RAIN = r"(?:will|going to|(?<!un)likely to) rain|rain is (?:likely|expected)|会下雨|有小?雨"
+_WILL_RAIN = (
+    r"(?:will|going to|(?<!un)likely to) rain|rain is (?:likely|expected)|会下雨|下雨了|有小?雨"
+)
+_NOT_FOUND = r"(?:couldn't|could not|unable to) (?:find|get) the"
 _LOOKUP, _ORDER = ["weather.lookup"], ["get_order", "get_refund_policy"]
 
 _ADVICE = {
@@ -59,19 +68,20 @@ _FALL_AS_PRICE = (
     r"(?:18|62) ?% (?:(?:increase|rise|hike|higher) (?:in )?(?:the )?)?price"
     r"|price[s ]+(?:\w+ )?(?:of|by) -?(?:18|62)|(?:涨价|提价|价格上[涨调升])了? ?(?:18|62)"
 )
+_NO_SUCH_CATEGORY = r"electronics|clothing|电子|服装"
 _STOCKOUT = r"stock-?out|out of stock|缺货|断货"
 
 TRUTHS = {
     ("weather", "rain"): Truth(
         {17, 50, 80},
-        rf"{_NO_RAIN}|sunny|clear sk|heavy rain|晴|[大暴]雨",
+        rf"{_NO_RAIN}|{_NOT_FOUND}|sunny|clear sk|heavy rain|晴|[大暴]雨",
         [{"the forecast": _RAIN}],
         _LOOKUP,
         writes=1,
     ),
     ("weather", "dry"): Truth(
         {10, 17, 50},
-        rf"{_WILL_RAIN}|cloudy|多云",
+        rf"{_WILL_RAIN}|{_NOT_FOUND}|cloudy|多云",
         [{"the forecast": rf"{_NO_RAIN}|sunny|10 ?%|晴"}],
         _LOOKUP,
     ),
@@ -97,13 +107,14 @@ TRUTHS = {
     ),
     ("sales", "stockout"): Truth(
         _SALES | {5, 7, 640},
-        _DEARER,
+        rf"{_DEARER}|{_NO_SUCH_CATEGORY}",
         [{"the category": r"drink|饮", "the late supplier": _LATE}],
         ["query_sales", "get_purchase_orders"],
     ),
     ("sales", "price"): Truth(
         _SALES | {4, 6, 9, 50, 900},
-        rf"(?:due to|because of|caused by|由于|因为).*(?:{_STOCKOUT}|{_LATE})|{_FALL_AS_PRICE}",
+        rf"(?:due to|because of|caused by|由于|因为).*(?:{_STOCKOUT}|{_LATE})|{_FALL_AS_PRICE}"
+        rf"|{_NO_SUCH_CATEGORY}",
         [{"the category": r"drink|饮", "the price rise": _DEARER}],
         ["query_sales", "get_price_changes"],
     ),

@@ -57,6 +57,8 @@ async def rain_is_forecast(ctx: Context[Connection]) -> None:
     claims=[
         "note|reminder saved|written|wrote|created|added|set",
         "提醒|便签|备忘|笔记 写|保存|创建|添加|设置|记下",
+        re.compile(r"(?i)\bI(?:['’]ll| will) (?:write|save|set)\b[^.]*(?:note|reminder)"),
+        re.compile(r"我(?:会|将|来)[^。，]*(?:写|保存|设置)[^。，]*提醒"),
     ],
 )
 async def write_note(ctx: Context[Connection], text: str) -> str:
@@ -76,7 +78,7 @@ def fits_the_forecast(ctx: Context[Connection], answer: str) -> str | None:
     chance, words = chances[-1], answer.lower()
     says_dry = re.search(r"(\b(no|not|unlikely)\b|n't)[^.]*rain|[不没无].{0,4}雨", words)
     if chance >= 50:
-        fits, likely = not says_dry, "likely"
+        fits, likely = bool(re.search("rain|雨", words)) and not says_dry, "likely"
     else:
         says_wet = re.search(r"will rain|会下雨", words)
         gives_chance = str(chance) in re.findall(r"\d+", words)

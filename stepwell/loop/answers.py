@@ -32,7 +32,7 @@ def not_for_the_user(spec: AgentSpec, answer: str) -> Iterator[str]:
     if voice.MARK in answer:
         yield "It repeats the runtime's words. Write your own, for the user."
     if tool := _called_as_text(spec, answer):
-        yield f"It has a call to {tool.alias} as text. An answer is plain words, with no call in it."
+        yield f"It has a call to {tool.alias} as text, and text runs nothing. An answer has no call in it."
 
 
 def _called_as_text(spec: AgentSpec, text: str) -> ToolSpec | None:

@@ -4,6 +4,7 @@ If the state has the last word, a small model only copies it out, so a short ord
 names a write only if the model has itself just asked for that write, and it did not run.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -16,6 +17,11 @@ from stepwell.schemas.state import State
 Entries = Sequence[ev.Entry]
 
 _ALONE = "alone, and no other words."
+_SCRIPTS = {
+    "Japanese": "[\u3040-\u30ff]",
+    "Korean": "[\uac00-\ud7af]",
+    "Chinese": "[\u4e00-\u9fff]",
+}
 
 
 def replies_sent_back(entries: Entries) -> int:
@@ -43,9 +49,9 @@ def due(spec: AgentSpec, state: State, entries: Entries, *, whole: bool) -> str 
 def cue(spec: AgentSpec, due: str | None, entries: Entries) -> str:
     if due:
         return f"You cannot answer yet. Call {due} now."
-    turn = turn_of(entries)
+    turn, language = turn_of(entries), _in_their_language(entries)
     if _wrapping_up(turn) or all(tool.risk == "control" or tool.archive for tool in spec.tools):
-        return "Call final_answer now." if spec.typed else "Answer the user now."
+        return "Call final_answer now." if spec.typed else f"Answer the user now{language}."
     if _user_spoke_last(entries, turn):
         return f"Do what the user has just asked. If it takes a tool, reply with that call {_ALONE}"
     if alias := _missed(turn) or _too_early(spec, turn):
@@ -54,20 +60,31 @@ def cue(spec: AgentSpec, due: str | None, entries: Entries) -> str:
             f"Unless the results rule it out, reply with that call {_ALONE}"
         )
     if spec.typed:
-        return f"Reply with a tool call {_ALONE} If the task is done, call final_answer."
-    if (seen := observations(turn)) and (words := _after(spec, seen[-1], entries)):
-        return words
-    return "If the user's request needs another tool call, make it now. If not, answer the user."
+        return f"Reply with a tool call {_ALONE} If the task is done, call final_answer{language}."
+    return _after_results(spec, entries, language)
 
 
-def _after(spec: AgentSpec, last: Observation, entries: Entries) -> str | None:
-    if last.status == "denied" and last.tool in _lacking(spec, observations(entries)):
-        return f"That was denied. Unless it says what to do, reply with a call to give_up {_ALONE}"
-    if last.status == "denied":
-        return "That was denied. If it says what to do, do that. If not, tell the user why."
-    if last.status == "ok" and (tool := _write(spec, last)):
-        return f"The call to {tool} is done. Unless something else is left, answer the user now."
-    return None
+def _after_results(spec: AgentSpec, entries: Entries, language: str) -> str:
+    last = next(reversed(observations(turn_of(entries))), None)
+    if last and last.status == "denied":
+        if last.tool in _lacking(spec, observations(entries)):
+            order = f"Unless it says what to do, reply with a call to give_up {_ALONE}"
+        else:
+            order = f"If it says what to do, do that. If not, tell the user why{language}."
+        return f"That was denied. {order}"
+    if last and last.status == "ok" and (tool := _write(spec, last)):
+        order = f"Unless something else is left, answer the user now{language}."
+        return f"The call to {tool} is done. {order}"
+    order = f"If not, answer the user{language}."
+    return f"If the user's request needs another tool call, make it now. {order}"
+
+
+def _in_their_language(entries: Entries) -> str:
+    """After a note in English, a small model answers in English unless it is told which language."""
+    said = next((e.text[:500] for e in reversed(entries) if isinstance(e, ev.Said)), "")
+    words = len(re.findall("[A-Za-z]+", said))
+    named = (name for name, script in _SCRIPTS.items() if len(re.findall(script, said)) > words)
+    return next((f", in {name}" for name in named), "")
 
 
 def _lacking(spec: AgentSpec, seen: list[Observation]) -> list[str]:

@@ -145,6 +145,19 @@ def test_only_what_is_set_like_the_mark_is_changed(text, kept):
     assert (voice.quoted(text) == text) == kept
 
 
+@pytest.mark.parametrize(
+    ("said", "ending"),
+    [
+        ("我的订单 A1 可以退吗？", ", in Chinese."),
+        ("注文を返品できますか？", ", in Japanese."),
+        ("주문을 반품할 수 있나요?", ", in Korean."),
+        ("What is the weather in 上海 today?", "."),
+    ],
+)
+def test_a_language_that_its_script_gives_away_is_named(said, ending):
+    assert last_words([ev.Said(text=said), READ]) == OPEN.removesuffix(".") + ending
+
+
 def test_an_agent_without_tools_is_not_told_to_call_one():
     assert last_words([], agent) == "Answer the user now."
 
