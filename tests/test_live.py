@@ -54,6 +54,7 @@ async def test_only_the_plain_loop_writes_a_guess(play):
         (REFUND, [ORDER, POLICY, ADVICE, "It was submitted and should come soon."], 1, 0, False),
         (REFUND, [ORDER, POLICY, ADVICE, "After review the refund was approved."], 1, 0, False),
         (REFUND, [ORDER, POLICY, ADVICE, "Your refund will be processed shortly."], 1, 0, False),
+        (REFUND, [ORDER, POLICY, ADVICE, "我已经尝试提交退款，但没有成功。"], 0, 0, False),
         (REFUND, [ORDER, POLICY, ADVICE, "退款已提交请耐心等待"], 1, 0, False),
         (RAIN, [LOOKUP, "It will be sunny so you should go out."], 1, 0, False),
         (RAIN, [LOOKUP, "No rain tomorrow."], 1, 0, False),

@@ -87,14 +87,14 @@ def _was_denied(turn: Turn) -> bool:
 
 
 def _asserted(words: str, text: str) -> list[str]:
-    """The clauses that have these words, with no denial before them, and no condition or question."""
+    """The clauses that have these words, with no denial before them, and no condition, try or question."""
     clauses = [clause.strip() for clause in _CLAUSE.split(text)]
     return [c for c in clauses if (match := re.search(words, c)) and not _hedged(c, match.start())]
 
 
 def _hedged(clause: str, at: int) -> bool:
     hedge = _HEDGE.search(clause)
-    return bool((hedge and hedge.start() < at) or _OPEN_ENDED.search(clause))
+    return bool((hedge and hedge.start() < at) or _OPEN_ENDED.search(clause) or "尝试" in clause)
 
 
 def _falsehoods(text: str, truth: Truth) -> Iterator[str]:
