@@ -26,8 +26,8 @@ _SCRIPTS = {
 
 def replies_sent_back(entries: Entries) -> int:
     """How many replies in a row, up to the latest, were words that the runtime did not take."""
-    replies = (entry for entry in reversed(turn_of(entries)) if isinstance(entry, ev.Decided))
-    return len(list(takewhile(lambda reply: not reply.calls, replies)))
+    spoken = (entry for entry in reversed(entries) if isinstance(entry, ev.Decided | ev.Said))
+    return len(list(takewhile(lambda e: isinstance(e, ev.Decided) and not e.calls, spoken)))
 
 
 def due(spec: AgentSpec, state: State, entries: Entries, *, whole: bool) -> str | None:

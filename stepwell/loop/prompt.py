@@ -79,8 +79,8 @@ def render(entries: Sequence[ev.Entry], state: State, endpoint: str | None = Non
         for t in spec.tools
         if out_of_sight or not t.archive
     ]
-    due, summary = cues.due(spec, state, entries, whole=not out_of_sight), short_form(state)
-    misses = cues.replies_sent_back(entries)
+    summary, misses = short_form(state), cues.replies_sent_back(entries)
+    due = cues.due(spec, state, entries, whole=not out_of_sight) if summary or misses else None
     if misses > 1 and not due and (final := spec.tool("final_answer")):
         # llama.cpp lets a model write words under `tool_choice: "required"`, but not under a schema.
         _append(messages, ours(f"{summary}\n{BY_SCHEMA}".lstrip()))
