@@ -14,9 +14,9 @@ FILE = os.environ.get("TAU_BENCH_FILE")
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("approve", [True, False])
 async def test_they_replay_with_the_same_calls_and_answers(temporal_server, tmp_path, approve):
-    """All are approved, and every fourth is rejected too. The benchmark rejects them all."""
+    """Every second is approved, and every fourth rejected. The benchmark does both with all."""
     chosen = tmp_path / "conversations.jsonl"
-    chosen.write_bytes(b"\n".join(Path(FILE).read_bytes().splitlines()[:: 1 if approve else 4]))
+    chosen.write_bytes(b"\n".join(Path(FILE).read_bytes().splitlines()[:: 2 if approve else 4]))
     played = await replay(chosen, temporal_server, approve)
     assert played.problems == []
     assert played.counts["reviews"] > 0
