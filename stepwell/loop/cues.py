@@ -61,11 +61,11 @@ def cue(spec: AgentSpec, due: str | None, entries: Entries) -> str:
         )
     if spec.typed:
         return f"Reply with a tool call {_ALONE} If the task is done, call final_answer{language}."
-    return _after_results(spec, entries, language)
+    return _after_results(spec, entries, turn, language)
 
 
-def _after_results(spec: AgentSpec, entries: Entries, language: str) -> str:
-    last = next(reversed(observations(turn_of(entries))), None)
+def _after_results(spec: AgentSpec, entries: Entries, turn: Entries, language: str) -> str:
+    last = next(reversed(observations(turn)), None)
     if last and last.status == "denied":
         if last.tool in _lacking(spec, observations(entries)):
             order = f"Unless it says what to do, reply with a call to give_up {_ALONE}"
@@ -114,12 +114,13 @@ def _missed(turn: Entries) -> str | None:
 
 def _too_early(spec: AgentSpec, turn: Entries) -> str | None:
     """The turn's one write, if it did not run and the latest reply has brought new results."""
-    writes = [seen for seen in observations(turn) if _write(spec, seen)]
+    seen = observations(turn)
+    writes = [each for each in seen if _write(spec, each)]
     if len(writes) != 1 or writes[0].status not in ("held", "denied"):
         return None
     *earlier, latest = [entry for entry in turn if isinstance(entry, ev.Decided)]
     asked_by = latest if writes[0].status == "held" else earlier[-1] if earlier else None
-    read = {call.id for call in latest.calls} & {s.id for s in observations(turn) if s.is_evidence}
+    read = {call.id for call in latest.calls} & {each.id for each in seen if each.is_evidence}
     recent = asked_by and any(call.id == writes[0].id for call in asked_by.calls)
     return _write(spec, writes[0]) if read and recent else None
 
