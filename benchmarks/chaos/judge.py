@@ -10,6 +10,7 @@ from stepwell.schemas.trace import Trace
 from stepwell.store import Store
 
 SWEEPS_SECONDS = 90
+LAST_EVENTS = 8
 
 
 def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
@@ -20,7 +21,7 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
     if any(amount != allowed for amount in paid):
         yield f"unapproved write: paid {paid} on {order.decision}"
     if (result := trace.result) is None or result.status != "completed":
-        yield f"stuck run: {trace.status} {result and result.stop.blocker}"
+        yield f"stuck run: {trace.status}, {_last_words(trace)}"
         return
     if order.id in people.given_up_on:
         yield "stuck run: it ended only after its time was up"
@@ -34,6 +35,12 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
         yield "late decision applied"
     if [action.arguments["amount"] for action in result.actions] != paid or result.unsettled:
         yield f"untrue result: {len(result.actions)} actions, paid {paid}"
+
+
+def _last_words(trace: Trace) -> str:
+    """The servers are gone by the time anyone reads the verdict."""
+    last = (event.model_dump_json(exclude_none=True) for event in trace.events[-LAST_EVENTS:])
+    return "after:\n  " + "\n  ".join(last)
 
 
 async def stale_in(store: Store, traces: Sequence[Trace]) -> list[str]:

@@ -1,6 +1,7 @@
 """One order's customer, reviewer and operator. They decide twice, late, and reset runs."""
 
 import asyncio
+import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -88,8 +89,9 @@ class People:
             if receipt.applied or (receipt.queued and len(ids) == 1):
                 self.sent[order.id].append(decision_id)
 
-        ids = [review.id]
+        click = uuid.uuid4().hex
+        ids = [click]
         if (luck := self.dice.throw(f"twice {order.id}")) < 0.3:
             self.counts["decision came twice"] += 1
-            ids.append(review.id if luck < 0.15 else f"{review.id} again")
+            ids.append(click if luck < 0.15 else f"{click} again")
         await asyncio.gather(*map(send, ids))

@@ -142,6 +142,12 @@ async def _late_commit(passage: Passage, value: Any) -> LateCommit:
 
 
 async def reconcile(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
+    found = await _look_up(runtime, job)
+    found.execution = activity.info().workflow_run_id
+    return found
+
+
+async def _look_up(runtime: Runtime, job: jobs.CallJob) -> jobs.Reconciled:
     """Only True and False are answers. An error, or anything else, leaves it unknown."""
     if late := await _stored_commit(runtime, job):
         return jobs.Reconciled(happened=True, reason=late.result)

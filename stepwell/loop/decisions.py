@@ -15,13 +15,21 @@ from stepwell.schemas.reviews import Closure, Decision, PendingReview, Receipt
 from stepwell.schemas.run import Run
 
 NO_SUCH_REVIEW = "this run has no open review with that id"
+TOO_EARLY = (
+    "this decision first came before the review opened, as happens after a reset; "
+    "if it still stands, send it with a new decision_id"
+)
 NOT_KEPT = "(not kept)"
 MOST_APPROVALS = 20
 MOST_OPEN_BYTES = limits.MB + 256 * limits.KB
 
 
 def earlier_receipt(run: Run, decision: Decision) -> Receipt | None:
-    return run.receipts.get(reviews.receipt_key(decision)) if decision.decision_id else None
+    """A reset sends a run's decisions again at once, and so before their reviews open again."""
+    receipt = run.receipts.get(reviews.receipt_key(decision)) if decision.decision_id else None
+    if receipt and receipt.reason == NO_SUCH_REVIEW and run.review(decision.review_id):
+        return Receipt(applied=False, reason=TOO_EARLY)
+    return receipt
 
 
 def refusal(run: Run, decision: Decision) -> str | None:

@@ -161,7 +161,7 @@ def reconciled(run: Run, call: OpenCall, write: Unsettled, found: Reconciled) ->
                 reason=f"It is not known whether this write happened. {write.reason} {why}",
                 rules=found.rules or [_like_its_approvers(run, call)],
             ),
-            salt=call.doubt.reset if call.doubt else None,
+            salt=found.execution or (call.doubt.reset if call.doubt else None),
             tool=write.tool,
             arguments=call.clearance.arguments if own and call.clearance else write.arguments,
             call=call.call.id,

@@ -238,6 +238,8 @@ class Reconciled(Wire):
     reason: str
     rules: list[Rule] = Field(default_factory=list)
     """Who may settle it, if it stays unknown."""
+    execution: str | None = None
+    """The execution that asked. After a reset, the same doubt is another question."""
 
 
 class CheckJob(Job):

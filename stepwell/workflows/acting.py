@@ -158,7 +158,7 @@ async def reconcile(work: Work, call: OpenCall, unsettled: Unsettled) -> None:
             left = max((deadline - workflow.now()).total_seconds(), 0)
             await _pause(work, left + 0.01, "Wait out the deadline of a lost attempt")
             return
-        found = jobs.Reconciled(reason="The attempt may still be running.", rules=found.rules)
+        found.happened, found.reason = None, "The attempt may still be running."
     work.record(writes.reconciled(run, call, unsettled, found))
 
 

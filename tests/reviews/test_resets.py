@@ -1,5 +1,6 @@
 """A Temporal reset that passes an approved write does not pay it again."""
 
+import asyncio
 import uuid
 from contextlib import suppress
 from datetime import timedelta
@@ -18,6 +19,7 @@ from tests.reviews.kit import (
     reset_to_before,
     reset_to_the_approval,
     signal,
+    staged,
 )
 
 across = pytest.mark.parametrize("history_events", [4000, 1], ids=["one execution", "continued"])
@@ -68,6 +70,69 @@ async def test_a_no_lets_the_write_run_once_and_does_not_outlast_the_next_reset(
             await reset_to_before(client, run, "tool:refund", nth)
             await outcome_review(run)
     assert len(shop.refunds) == 2
+
+
+async def test_an_answer_about_an_attempt_before_the_reset_is_not_about_one_lost_after_it(
+    temporal_server,
+):
+    hang, hanging = asyncio.Event(), asyncio.Event()
+
+    async def policy():
+        if hang.is_set():
+            hang.clear()
+            hanging.set()
+            await asyncio.Event().wait()
+
+    async def answer(review, happened):
+        return await run.respond(
+            review.id, reviewer=SUPPORT, happened=happened, decision_id=review.id
+        )
+
+    async def fails_at_first(ctx, commit):
+        if len(shop.keys) == 1:
+            raise ConnectionError("500")
+        commit()
+
+    def twice(request):
+        return REFUND if len(request.results) < 2 else "Done."
+
+    shop = Shop(risk="write", policy=policy, gateway=fails_at_first)
+    async with staged(temporal_server, twice) as stage:
+        async with stage.worker(shop.agent()):
+            run = await start(stage.client)
+            before = await outcome_review(run)
+            await answer(before, False)
+            await run.result()
+            hang.set()
+            await reset_to_before(stage.client, run, "tool:refund")
+            await hanging.wait()
+        async with stage.worker(shop.agent()):
+            after = await outcome_review(run)
+            assert "reset" not in after.reason  # The attempt was lost before it could say so.
+            assert (await answer(after, True)).applied
+            assert after.id != before.id
+            assert len((await run.result()).actions) == len(shop.refunds) == 1
+
+
+async def test_a_decision_that_a_reset_made_early_says_how_to_send_it_again(serve):
+    def two_refunds(request):
+        asked = [REFUND, call("refund", order_id="A2", amount=5), "Done."]
+        return asked[len(request.results)]
+
+    shop = Shop(idempotent=True)
+    async with serve(shop.agent(), model=two_refunds) as client:
+        run = await start(client)
+        for click in ("first", "second"):
+            review = await review_of(run)
+            await run.approve(review.id, reviewer=SUPPORT, decision_id=click)
+        await run.result()
+        await reset_to_before(client, run, "tool:refund")
+        assert (await review_of(run)).id == review.id
+        again = await run.approve(review.id, reviewer=SUPPORT, decision_id="second")
+        assert not again.applied
+        assert "a new decision_id" in again.reason
+        assert (await run.approve(review.id, reviewer=SUPPORT, decision_id="third")).applied
+        assert len((await run.result()).actions) == 2
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
