@@ -10,7 +10,10 @@ def pytest_collection_finish():
     """Collecting garbage among all that the tests import would stall a workflow task for long."""
     gc.collect()
     gc.freeze()
-    os.environ.setdefault("GOGC", "400")  # Temporal's servers then use more memory and less CPU.
+    gc.set_threshold(20_000)
+    # The suite is short of CPU. Temporal's servers use less with more memory and one thread each.
+    os.environ.setdefault("GOGC", "400")
+    os.environ.setdefault("GOMAXPROCS", "1")
 
 
 @pytest.fixture(autouse=True)

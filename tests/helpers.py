@@ -37,12 +37,16 @@ async def review_of(run):
 
 async def eventually(condition, seconds=60):
     """The condition's first true value."""
+    pause = 0.03
     async with asyncio.timeout(seconds):
         while True:
             value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
+            asks_a_server = inspect.isawaitable(value)
+            if value := await value if asks_a_server else value:
                 return value
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(pause)
+            if asks_a_server:
+                pause = min(pause * 1.3, 0.25)
 
 
 def events(trace, kind):

@@ -1,6 +1,7 @@
 """Workers in processes of their own, for tests that kill or freeze them."""
 
 import asyncio
+import gc
 import json
 import os
 import pkgutil
@@ -73,4 +74,5 @@ async def _serve(plan):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # Most of such a worker's life is spent on imports.
     asyncio.run(_serve(json.loads(sys.argv[1])))

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import tempfile
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,6 +11,7 @@ from temporalio import client as temporal_client
 
 from stepwell.agents.agent import Agent
 from stepwell.client import Client, connect
+from stepwell.testing.databases import new_database
 from stepwell.testing.pointing import model_at
 from stepwell.testing.scripted import Script, ScriptedModel
 from stepwell.worker import Worker
@@ -50,11 +50,12 @@ async def serve(
             scripted = model if isinstance(model, ScriptedModel) else ScriptedModel(model)
             url = stack.enter_context(scripted).url
             agents = tuple(pointed_at(agent, url) for agent in with_sub_agents(agents))
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwell-"))
+        if "database_url" not in options:
+            options["database_url"] = await stack.enter_async_context(new_database())
         client = await connect(
             await temporal_client.Client.connect(server.address),
             task_queue=options.pop("task_queue", f"test-{uuid.uuid4().hex}"),
-            database_url=options.pop("database_url", f"sqlite:///{folder}/stepwell.db"),
+            database_url=options.pop("database_url"),
         )
         await stack.enter_async_context(client)
         options.setdefault("drain", 1)

@@ -28,6 +28,12 @@ _TUNING = (
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="100ms"',
 )
 
+# A server with no file serves tests, which make a task queue each.
+_LIGHT = (
+    "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+    "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
+)
+
 # Its stdin closes when the process that started the server ends, even by SIGKILL.
 _KEEPER = "import os, signal, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), signal.SIGTERM)"
 
@@ -136,7 +142,7 @@ class LocalServer:
         flags = [f"--ip={HOST}", f"--port={self.port}", "--log-level=error", *_TUNING]
         flags.append(f"--ui-port={self.ui_port}" if self.ui_port else "--headless")
         if self._database is None:
-            return [flag for flag in flags if not flag.startswith("--sqlite")]
+            return [*(flag for flag in flags if not flag.startswith("--sqlite")), *_LIGHT]
         self._database.parent.mkdir(parents=True, exist_ok=True)
         return [*flags, f"--db-filename={self._database}"]
 

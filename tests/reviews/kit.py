@@ -1,7 +1,6 @@
 """What the tests of reviews and writes share."""
 
 import asyncio
-import tempfile
 import uuid
 from contextlib import asynccontextmanager
 
@@ -11,6 +10,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from stepwell.client import connect
 from stepwell.testing import ScriptedModel, call
+from stepwell.testing.databases import new_database
 from stepwell.testing.serving import pointed_at
 from stepwell.worker import Worker
 from tests.helpers import SUPPORT, eventually, handle_of, review_of, start
@@ -68,9 +68,12 @@ class Stage:
 
 @asynccontextmanager
 async def staged(server, script=refund_once):
-    with ScriptedModel(script) as model, tempfile.TemporaryDirectory() as folder:
-        queue, database = f"test-{uuid.uuid4().hex}", f"sqlite:///{folder}/stepwell.db"
-        async with await connect(server.address, task_queue=queue, database_url=database) as client:
+    queue = f"test-{uuid.uuid4().hex}"
+    with ScriptedModel(script) as model:
+        async with (
+            new_database() as database,
+            await connect(server.address, task_queue=queue, database_url=database) as client,
+        ):
             yield Stage(client, model)
 
 

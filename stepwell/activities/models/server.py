@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, cast
@@ -31,6 +32,8 @@ class Server:
         self.url = parts._replace(query="", fragment="").geturl().rstrip("/")
         self.key = key
         self._query = dict(parse_qsl(parts.query))
+        # Certificates are slow to load, so for a plain URL none is loaded, and none trusted.
+        trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if parts.scheme == "http" else True
         self._client = openai.AsyncOpenAI(
             base_url=self.url,
             api_key=key or "none",
@@ -38,7 +41,7 @@ class Server:
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             # A redirect would take the key's header, and the conversation, somewhere else.
             http_client=openai.DefaultAsyncHttpxClient(
-                follow_redirects=False, event_hooks={"response": [_raise_fault]}
+                verify=trusted, follow_redirects=False, event_hooks={"response": [_raise_fault]}
             ),
         )
         self._headers: dict[str, str | None] = {}
