@@ -7,13 +7,22 @@ pytest_plugins = ["stepwell.testing.fixtures", "tests.databases"]
 
 
 def pytest_collection_finish():
-    """Collecting garbage among all that the tests import would stall a workflow task for long."""
+    """Garbage is collected between tests.
+
+    Within one, that could stall a workflow task, or run finalisers on a stack filled on purpose.
+    """
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
+    if not os.environ.get("FUZZ"):  # A long search would run out of memory.
+        gc.disable()
     # The suite is short of CPU. Temporal's servers use less with more memory and one thread each.
     os.environ.setdefault("GOGC", "400")
     os.environ.setdefault("GOMAXPROCS", "1")
+
+
+def pytest_runtest_logfinish():
+    if gc.get_count()[0] > 50_000:
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

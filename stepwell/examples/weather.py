@@ -57,8 +57,8 @@ async def rain_is_forecast(ctx: Context[Connection]) -> None:
     claims=[
         "note|reminder saved|written|wrote|created|added|set",
         "提醒|便签|备忘|笔记 写|保存|创建|添加|设置|记下",
-        re.compile(r"(?i)\bI(?:['’]ll| will) (?:write|save|set)\b[^.]*(?:note|reminder)"),
-        re.compile(r"我(?:会|将|来)[^。，]*(?:写|保存|设置)[^。，]*提醒"),
+        re.compile(r"(?i)\bI(?:['’]ll| will) (?:write|save|set)\b[^.]{0,200}(?:note|reminder)"),
+        re.compile(r"我(?:会|将|来)[^。，]{0,50}(?:写|保存|设置)[^。，]{0,50}提醒"),
     ],
 )
 async def write_note(ctx: Context[Connection], text: str) -> str:

@@ -32,6 +32,8 @@ _TUNING = (
 _LIGHT = (
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
+    # A frozen worker's open polls swallow tasks until they expire, which takes a minute otherwise.
+    '--dynamic-config-value=matching.longPollExpirationInterval="8s"',
 )
 
 # Its stdin closes when the process that started the server ends, even by SIGKILL.
