@@ -15,6 +15,7 @@ from stepwell.agents.agent import Agent
 from stepwell.cli import console, following, loading, output
 from stepwell.cli.command import TaskQueue, command, connected, on_signals, reported
 from stepwell.client import Client, StepwellError
+from stepwell.client.client import COMPRESSION
 from stepwell.home import home
 from stepwell.schemas.request import TASK_QUEUE
 
@@ -92,7 +93,9 @@ def dev(
             notes.append(f"In other terminals: export TEMPORAL_ADDRESS={server.address}")
 
         async def serve() -> None:
-            temporal = await temporal_client.Client.connect(server.address)
+            temporal = await temporal_client.Client.connect(
+                server.address, grpc_compression=COMPRESSION
+            )
             async with Client(temporal, task_queue=task_queue) as client:
                 if task_queue not in (None, TASK_QUEUE):
                     notes.append(f"In other terminals: export STEPWELL_TASK_QUEUE={task_queue}")

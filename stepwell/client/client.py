@@ -12,6 +12,7 @@ from temporalio import client as temporal_client
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import GrpcCompression
 
 from stepwell.client.errors import RunNotFound, StepwellError
 from stepwell.client.run import Run
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 10
 LONGEST_RUN_ID = 255
+COMPRESSION = GrpcCompression.NONE
+"""A step's messages are small, and gzip costs worker and server a twentieth of their CPU."""
 
 
 async def connect(
@@ -51,7 +54,9 @@ async def connect(
         address = config["target_host"] = target or config.get("target_host") or "localhost:7233"
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                target = await temporal_client.Client.connect(**config)
+                target = await temporal_client.Client.connect(
+                    **config, grpc_compression=COMPRESSION
+                )
         except (RuntimeError, ValueError, TimeoutError) as error:
             raise StepwellError(
                 f"No Temporal server answers at {address}. Start one with `stepwell dev`, "

@@ -11,6 +11,7 @@ from temporalio import client as temporal_client
 
 from stepwell.agents.agent import Agent
 from stepwell.client import Client, connect
+from stepwell.client.client import COMPRESSION
 from stepwell.testing.databases import new_database
 from stepwell.testing.pointing import model_at
 from stepwell.testing.scripted import Script, ScriptedModel
@@ -53,7 +54,7 @@ async def serve(
         if "database_url" not in options:
             options["database_url"] = await stack.enter_async_context(new_database())
         client = await connect(
-            await temporal_client.Client.connect(server.address),
+            await temporal_client.Client.connect(server.address, grpc_compression=COMPRESSION),
             task_queue=options.pop("task_queue", f"test-{uuid.uuid4().hex}"),
             database_url=options.pop("database_url"),
         )

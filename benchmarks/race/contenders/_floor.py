@@ -16,6 +16,7 @@ with workflow.unsafe.imports_passed_through():
     from openai import AsyncOpenAI
     from openai.types.chat import ChatCompletion
     from temporalio.client import Client
+    from temporalio.service import GrpcCompression
 
     from benchmarks.race import task
     from benchmarks.race.contenders._temporal import serve
@@ -90,7 +91,7 @@ class Floor:
 
 @asynccontextmanager
 async def floor(address: str, *, local_tool: bool) -> AsyncIterator[task.Run]:
-    client = await Client.connect(address)
+    client = await Client.connect(address, grpc_compression=GrpcCompression.NONE)
     async with (
         AsyncOpenAI(max_retries=0) as openai,
         serve(client, Floor, [Model(openai).ask, lookup], local_tool) as run,
