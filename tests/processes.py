@@ -66,6 +66,7 @@ async def _serve(plan):
 
     agent = pkgutil.resolve_name(plan["agent"])
     agent = agent if isinstance(agent, Agent) else agent(**plan["arguments"])
+    gc.enable()
     client = await connect(
         plan["address"], task_queue=plan["task_queue"], database_url=plan["database_url"]
     )
@@ -74,5 +75,5 @@ async def _serve(plan):
 
 
 if __name__ == "__main__":
-    gc.set_threshold(20_000)  # Most of such a worker's life is spent on imports.
+    gc.disable()  # Only for the imports, which it slows: the benchmarks weigh this process.
     asyncio.run(_serve(json.loads(sys.argv[1])))
