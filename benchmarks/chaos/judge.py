@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Iterator, Sequence
 
 from benchmarks.chaos.people import People
-from benchmarks.chaos.world import ASKED, EDITED, Order
+from benchmarks.chaos.world import ASKED, EDITED, TRIES, Order
+from stepwell.client import Client
 from stepwell.schemas.events import DecisionJudged, ReviewClosed, WriteCleared
 from stepwell.schemas.trace import Trace
 from stepwell.store import Store
+from stepwell.worker.replay import replay_run
 
 SWEEPS_SECONDS = 90
 LAST_EVENTS = 8
@@ -20,7 +22,7 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
         yield f"duplicate write: paid {paid}"
     if any(amount != allowed for amount in paid):
         yield f"unapproved write: paid {paid} on {order.decision}"
-    if (result := trace.result) is None or result.status != "completed":
+    if (result := trace.result) is None or not _ended_well(trace):
         yield f"stuck run: {trace.status}, {_last_words(trace)}"
         return
     if order.id in people.given_up_on:
@@ -37,10 +39,22 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
         yield f"untrue result: {len(result.actions)} actions, paid {paid}"
 
 
+def _ended_well(trace: Trace) -> bool:
+    """A run is right to stop for an operator once every try at its refund has failed."""
+    failed = sum(isinstance(event, WriteCleared) for event in trace.events)
+    gave_up = trace.result is not None and trace.result.stop.reason == "repeated_failure"
+    return trace.status == "completed" or (gave_up and failed >= TRIES)
+
+
 def _last_words(trace: Trace) -> str:
     """The servers are gone by the time anyone reads the verdict."""
     last = (event.model_dump_json(exclude_none=True) for event in trace.events[-LAST_EVENTS:])
     return "after:\n  " + "\n  ".join(last)
+
+
+async def not_replaying(client: Client, orders: Sequence[Order]) -> list[str]:
+    replays = [(order.id, await replay_run(client, order.id)) for order in orders]
+    return [f"{id}: replay {r.verdict}: {r.detail}" for id, r in replays if r.verdict != "ok"]
 
 
 async def stale_in(store: Store, traces: Sequence[Trace]) -> list[str]:

@@ -55,6 +55,7 @@ async def trial(
             for problem in judge.wrong_with(order, trace, people)
         ]
         problems += [f"{run_id}: store differs" for run_id in await judge.stale_in(store, traces)]
+        problems += await judge.not_replaying(client, orders)
     counts["refund paid"] = sum(map(len, gateway.ledger.values()))
     return problems, counts
 

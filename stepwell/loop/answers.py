@@ -44,13 +44,15 @@ def _missed_call(run: Run, text: str) -> str | None:
     """Not one that the reply may only quote: from a result, the user, or its own earlier call."""
     if (tool := _called_as_text(run.spec, text)) is None:
         return None
+    if tool.agent or (tool.writes and run.state.untrusted):
+        return None
     tried = [s for s in context.observations(run.context) if s.status not in ("held", "invalid")]
     if any(each.tool == tool.name for each in tried):
         return None
     sources = [each.text for each in tried]
     sources += [entry.text for entry in run.context if isinstance(entry, ev.Said)]
     sources += [entry.conclusions for entry in run.context if isinstance(entry, ev.Recap)]
-    return None if any(tool.alias in source for source in sources) else tool.alias
+    return None if any(tool.alias.lower() in source.lower() for source in sources) else tool.alias
 
 
 def proposed(run: Run, reply: Reply) -> Iterator[ev.Event]:

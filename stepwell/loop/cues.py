@@ -43,7 +43,7 @@ def due(spec: AgentSpec, state: State, entries: Entries, *, whole: bool) -> str 
     if whole:
         names += _lacking(spec, seen)
     tool = spec.tool(names[0]) if names else None
-    return tool.alias if tool and not tool.writes else None
+    return tool.alias if tool and not (tool.writes or tool.agent) else None
 
 
 def cue(spec: AgentSpec, due: str | None, entries: Entries) -> str:

@@ -53,8 +53,9 @@ def short_form(state: State) -> str:
     lines += _line("To find out, unless a result shows it", state.missing)
     lines += _line("Risks", [flag.text for flag in state.flags])
     lines += _line("Plan", [f"{n}. {s.text} ({s.status})" for n, s in enumerate(state.plan, 1)])
-    if state.replan:
-        lines.append(f"Revise the plan with update_plan before going on: {state.replan}")
+    if state.replan:  # Its reason quotes results, and these lines are in the runtime's voice.
+        reason = "." if state.untrusted else f": {state.replan}"
+        lines.append(f"Revise the plan with update_plan before going on{reason}")
     # One line each, so that no claim or value can pass for a line of another kind.
     return "\n".join(" ".join(line.split()) for line in lines)
 

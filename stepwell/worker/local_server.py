@@ -28,7 +28,7 @@ _TUNING = (
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="100ms"',
 )
 
-# A server with no file serves tests, which make a task queue each.
+# A server with no file is short-lived, and mostly serves tests, which make a task queue each.
 _LIGHT = (
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",

@@ -167,7 +167,8 @@ def _deadline_if_lost(work: Work, call: OpenCall, own: bool) -> datetime | None:
     timeout = timedelta(seconds=writes.tool_of(work.run, call).timeout)
     if not own:
         return (work.run.child_ended_at or work.run.started_at) + timeout
-    return call.doubt.at + timeout if call.doubt and call.doubt.lost else None
+    doubt = call.doubt  # A reset, too, may have cut off an attempt that is still under way.
+    return doubt.at + timeout if doubt and (doubt.lost or doubt.reset) else None
 
 
 async def _pause(work: Work, seconds: float, summary: str) -> None:

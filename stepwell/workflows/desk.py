@@ -1,5 +1,6 @@
 """Where signals and updates arrive. They are judged one at a time, in the order they came."""
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.payloads import SEALED, Undecodable, is_sealed, receive
 from stepwell.schemas.request import Message
 from stepwell.schemas.reviews import DECISIONS, Decision, Receipt
-from stepwell.workflows import acting, thinking
+from stepwell.workflows import acting, arrivals, thinking
 from stepwell.workflows.display import Display
 from stepwell.workflows.mail import Mail
 from stepwell.workflows.work import Failed, Terms, Work
@@ -49,6 +50,8 @@ class Desk:
         self._queue: deque[Ticket] = deque()
         self.late: list[LateCommit] = []
         self._signals = self._task = self._task_bytes = 0
+        self._fresh = 0
+        """How many tickets, at the end of the queue, are not yet in their lasting order."""
         self.turns = 0
         """How many tickets and deadlines this execution has dealt with."""
 
@@ -60,7 +63,15 @@ class Desk:
         self._signals += not is_update and name in DECISIONS
         ticket = Ticket(name, args, is_update, workflow.now(), self._signals)
         self._queue.append(ticket)
+        if not self._fresh:
+            asyncio.get_running_loop().call_soon(self._put_in_order)
+        self._fresh += 1
         return ticket
+
+    def _put_in_order(self) -> None:
+        batch = [self._queue.pop() for _ in range(self._fresh)][::-1]
+        self._fresh = 0
+        self._queue += arrivals.as_first_seen(batch)
 
     async def cleared(self) -> None:
         if self._queue:
@@ -77,6 +88,7 @@ class Desk:
             await self._ticket_or_deadline()
             seq = work.run.seq
             while self._queue:  # These go first: one may have been sent before its review expired.
+                self._put_in_order()
                 await self._pace(self._queue[0])
                 self._queue[0].answer = await self._judge(self._queue[0])
                 self._queue.popleft()

@@ -6,16 +6,33 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from temporalio.api.enums.v1 import EventType
 from temporalio.common import RetryPolicy
 
 from stepwell import Denied
 from stepwell.client.errors import RunFailed
 from stepwell.testing import call
-from tests.helpers import SUPPORT, Shop, eventually, review_of, start
+from stepwell.worker.replay import replay_run
+from tests.helpers import (
+    CUSTOMER,
+    SUPPORT,
+    Shop,
+    events,
+    eventually,
+    handle_of,
+    recorded,
+    review_of,
+    start,
+)
 from tests.reviews.kit import (
     REFUND,
+    Held,
+    approved,
+    body,
+    executions,
     outcome_review,
     refund_once,
+    reset,
     reset_to_before,
     reset_to_the_approval,
     signal,
@@ -133,6 +150,77 @@ async def test_a_decision_that_a_reset_made_early_says_how_to_send_it_again(serv
         assert "a new decision_id" in again.reason
         assert (await run.approve(review.id, reviewer=SUPPORT, decision_id="third")).applied
         assert len((await run.result()).actions) == 2
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        "update:reject signal:approve",
+        "signal:reject update:approve",
+        "update:approve signal:reject",
+        "signal:nonsense update:reject signal:approve update:approve signal:approve signal:reject",
+    ],
+)
+async def test_decisions_that_a_reset_sends_again_keep_their_order_on_replay(temporal_server, sent):
+    def then_asks(request):
+        return call("ask_user", question="Anything else?") if request.results else REFUND
+
+    async def verdicts():
+        judged = events(await run.trace(), "decision_judged")
+        return [(event.decision.decision, event.applied) for event in judged]
+
+    async def at_rest():
+        """The last workflow task, once it has seen the review recorded."""
+        [(execution, history)] = (await executions(client, run)).items()
+        kinds = [event.event_type for event in history]
+        scheduled = kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
+        idle = scheduled == kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
+        done = kinds[-1] == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        return idle and done and (execution, history[-1].event_id)
+
+    async def asked():
+        return (found := await review_of(run)).kind == "question" and found
+
+    shop = Shop(idempotent=True)
+    async with staged(temporal_server, then_asks) as stage:
+        client = stage.client
+        async with stage.worker(shop.agent(ask_user=True)):
+            run = await start(client)
+            review = await review_of(run)
+            point = await eventually(at_rest)
+            for how, kind in (each.split(":") for each in sent.split()):
+                if how == "signal":
+                    await signal(client, run, kind, review)
+                else:
+                    await handle_of(client, run).execute_update(
+                        "decide", body(review, decision=kind)
+                    )
+                if kind != "nonsense":
+                    await eventually(asked)
+            await recorded(run, "decision_judged", len(sent.split()) - sent.count("nonsense"))
+            before, paid_before = await verdicts(), set(shop.keys)
+            await reset(client, run, *point)
+            question = await eventually(asked)
+            assert await verdicts() == before
+            assert set(shop.keys) == paid_before
+        assert (await replay_run(client, run.id)).verdict == "ok"
+        async with stage.worker(shop.agent(ask_user=True)):
+            await run.reject(question.id, reviewer=CUSTOMER, stop=True)
+            assert len((await run.result()).actions) == len(paid_before)
+
+
+async def test_a_look_up_waits_for_a_write_that_was_in_flight_at_the_reset(serve):
+    async def look_up():
+        gateway.go.set()  # The old attempt commits just after the first look has found nothing.
+        return bool(shop.refunds)
+
+    shop = Shop(gateway=(gateway := Held()), reconcile=look_up, timeout=5)
+    async with serve(shop.agent(), model=refund_once) as client:
+        run = await approved(client)
+        await gateway.entered.wait()
+        await reset_to_before(client, run, "tool:refund")
+        [action] = (await run.result()).actions
+    assert shop.keys == [action.key]
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
