@@ -23,6 +23,7 @@ from stepwell.testing import ScriptedModel, call, fail, serving
 from stepwell.worker.local_server import LocalServer
 from stepwell.workflows import handover
 from tests.helpers import CUSTOMER, SUPPORT, Shop, agent, eventually, recorded, review_of, start
+from tests.reviews import kit
 
 FOLDER = Path(__file__).parent / "recorded"
 FAILING = Path(__file__).parent / "failing"
@@ -252,6 +253,22 @@ async def fork(serve):
         await save(client, "fork", forked.id)
 
 
+async def reset(serve):
+    """An update and then a signal are sent again together, and the write is in doubt."""
+    async with serve(Shop().agent(), model=kit.refund_once) as client:
+        run = await start(client, run_id="reset")
+        review = await review_of(run)
+        point = await kit.resting_point(client, run)
+        handle = client.temporal.get_workflow_handle(run.id)
+        await handle.execute_update("decide", kit.body(review, decision="approve"))
+        await handle.signal("reject", kit.body(review))
+        await run.result()
+        await kit.reset(client, run, *point)
+        await run.respond((await kit.outcome_review(run)).id, reviewer=SUPPORT, happened=True)
+        await run.result()
+        await save(client, "reset", run.id)
+
+
 def spoil():
     """Histories as other code would have written them, which must fail to replay."""
     other = read("approved")
@@ -282,6 +299,7 @@ RECORDERS = [
     scenarios,
     question,
     fork,
+    reset,
 ]
 
 

@@ -112,6 +112,20 @@ async def reset_to_the_approval(client, run):
     raise AssertionError("The run has had no signal.")
 
 
+async def resting_point(client, run):
+    """Where `reset` finds a waiting run as it stands now: past the recording of its review."""
+
+    async def at_rest():
+        *_, (execution, history) = (await executions(client, run)).items()
+        kinds = [event.event_type for event in history]
+        scheduled = kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
+        idle = scheduled == kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
+        done = kinds[-1] == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        return idle and done and (execution, history[-1].event_id)
+
+    return await eventually(at_rest)
+
+
 async def reset(client, run, execution, event_id):
     await client.temporal.workflow_service.reset_workflow_execution(
         ResetWorkflowExecutionRequest(

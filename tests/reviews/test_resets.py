@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from temporalio.api.enums.v1 import EventType
 from temporalio.common import RetryPolicy
 
 from stepwell import Denied
@@ -29,12 +28,12 @@ from tests.reviews.kit import (
     Held,
     approved,
     body,
-    executions,
     outcome_review,
     refund_once,
     reset,
     reset_to_before,
     reset_to_the_approval,
+    resting_point,
     signal,
     staged,
 )
@@ -169,15 +168,6 @@ async def test_decisions_that_a_reset_sends_again_keep_their_order_on_replay(tem
         judged = events(await run.trace(), "decision_judged")
         return [(event.decision.decision, event.applied) for event in judged]
 
-    async def at_rest():
-        """The last workflow task, once it has seen the review recorded."""
-        [(execution, history)] = (await executions(client, run)).items()
-        kinds = [event.event_type for event in history]
-        scheduled = kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
-        idle = scheduled == kinds.count(EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
-        done = kinds[-1] == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-        return idle and done and (execution, history[-1].event_id)
-
     async def asked():
         return (found := await review_of(run)).kind == "question" and found
 
@@ -187,7 +177,7 @@ async def test_decisions_that_a_reset_sends_again_keep_their_order_on_replay(tem
         async with stage.worker(shop.agent(ask_user=True)):
             run = await start(client)
             review = await review_of(run)
-            point = await eventually(at_rest)
+            point = await resting_point(client, run)
             for how, kind in (each.split(":") for each in sent.split()):
                 if how == "signal":
                     await signal(client, run, kind, review)
