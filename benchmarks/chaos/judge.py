@@ -22,7 +22,9 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
         yield f"duplicate write: paid {paid}"
     if any(amount != allowed for amount in paid):
         yield f"unapproved write: paid {paid} on {order.decision}"
-    if (result := trace.result) is None or not _ended_well(trace):
+    if (result := trace.result) is None or not (
+        result.status == "completed" or _gave_up(order, trace)
+    ):
         yield f"stuck run: {trace.status}, {_last_words(trace)}"
         return
     if order.id in people.given_up_on:
@@ -39,11 +41,11 @@ def wrong_with(order: Order, trace: Trace, people: People) -> Iterator[str]:
         yield f"untrue result: {len(result.actions)} actions, paid {paid}"
 
 
-def _ended_well(trace: Trace) -> bool:
-    """A run is right to stop for an operator once every try at its refund has failed."""
-    failed = sum(isinstance(event, WriteCleared) for event in trace.events)
-    gave_up = trace.result is not None and trace.result.stop.reason == "repeated_failure"
-    return trace.status == "completed" or (gave_up and failed >= TRIES)
+def _gave_up(order: Order, trace: Trace) -> bool:
+    """A run is right to stop for an operator once each of the model's tries has failed."""
+    failed = {event.call for event in trace.events if isinstance(event, WriteCleared)}
+    stopped = trace.result is not None and trace.result.stop.reason == "repeated_failure"
+    return stopped and order.decision != "reject" and len(failed) >= TRIES
 
 
 def _last_words(trace: Trace) -> str:

@@ -56,6 +56,7 @@ async def trial(
         ]
         problems += [f"{run_id}: store differs" for run_id in await judge.stale_in(store, traces)]
         problems += await judge.not_replaying(client, orders)
+    counts["run ended blocked"] = sum(trace.status == "blocked" for trace in traces)
     counts["refund paid"] = sum(map(len, gateway.ledger.values()))
     return problems, counts
 

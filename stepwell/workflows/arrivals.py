@@ -2,10 +2,11 @@
 
 One workflow task usually brings its signals first, and a replay always does. But after a reset
 they come mixed, in their old order, which decides who was first. So markers in history say how many
-of the task's signals came after each update. With none after it, there is no marker.
+signals came straight after each update. With none after it, there is no marker.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Protocol, TypeVar
 
 from temporalio import workflow
@@ -21,24 +22,20 @@ A = TypeVar("A", bound=Arrival)
 def as_first_seen(batch: Sequence[A]) -> list[A]:
     """Call it once, in the workflow task that brought them."""
     signals = [each for each in batch if not each.is_update]
-    ordered: list[A] = []
-    seen = placed = 0
-    for position, each in enumerate(batch):
-        if not each.is_update:
-            seen += 1
-            continue
-        before = len(signals) - _recorded(position - seen, len(signals) - seen, len(signals))
-        ordered += [*signals[placed:before], each]
-        placed = before
-    return [*ordered, *signals[placed:]]
+    places = [n for n, each in enumerate(batch) if each.is_update]
+    most, backwards = len(signals), list[A]()
+    for number, (place, end) in reversed(list(enumerate(pairwise([*places, len(batch)])))):
+        backwards += [signals.pop() for _ in range(_recorded(number, end - place - 1, most))]
+        backwards.append(batch[place])
+    return [*signals, *reversed(backwards)]
 
 
-def _recorded(update: int, signals_after: int, most: int) -> int:
+def _recorded(update: int, following: int, most: int) -> int:
     """A marker holds no value, so there is one for each bit that is set."""
     task, replaying = workflow.info().get_current_history_length(), workflow.unsafe.is_replaying()
     bits = (1 << n for n in range(most.bit_length()))
     return sum(
         bit
         for bit in bits
-        if (replaying or signals_after & bit) and workflow.patched(f"order-{task}-{update}-{bit}")
+        if (replaying or following & bit) and workflow.patched(f"order-{task}-{update}-{bit}")
     )

@@ -28,6 +28,7 @@ from tests.reviews.kit import (
     Held,
     approved,
     body,
+    executions,
     outcome_review,
     refund_once,
     reset,
@@ -156,7 +157,7 @@ async def test_a_decision_that_a_reset_made_early_says_how_to_send_it_again(serv
     [
         "update:reject signal:approve",
         "signal:reject update:approve",
-        "update:approve signal:reject",
+        "update:approve update:reject update:reject signal:reject",
         "signal:nonsense update:reject signal:approve update:approve signal:approve signal:reject",
     ],
 )
@@ -193,6 +194,9 @@ async def test_decisions_that_a_reset_sends_again_keep_their_order_on_replay(tem
             question = await eventually(asked)
             assert await verdicts() == before
             assert set(shop.keys) == paid_before
+        [history] = (await executions(client, run)).values()
+        markers = [event.marker_recorded_event_attributes.marker_name for event in history]
+        assert markers.count("core_patch") <= sent.count("signal")  # Each is slow to write.
         assert (await replay_run(client, run.id)).verdict == "ok"
         async with stage.worker(shop.agent(ask_user=True)):
             await run.reject(question.id, reviewer=CUSTOMER, stop=True)
