@@ -23,6 +23,7 @@ from stepwell.models.errors import ModelError
 from stepwell.models.protocol import OnText, RawReply
 from stepwell.prompts import auxiliary, signatures
 from stepwell.prompts.messages import Prompt
+from stepwell.prompts.v2 import transcript
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.base import dumps
@@ -76,7 +77,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
             reply.unchecked = not await answer_checks.stray_markup(served, reply.text or "") or None
         await off_loop(size, _mask, served, reply)
         await answer_checks.check_user_facing_calls(runtime, job, reply)
-    if job.purpose != "step":
+    if job.purpose not in ("step", "interim"):
         reply.calls, reply.echo = [], None
     reply.note, reply.echo = prompt.note, signatures.bound_to(reply.echo, prompt)
     reply.unseen_files = unseen or None
@@ -133,6 +134,8 @@ def _prompt(
         case "step":
             now, hints = job.now or activity.info().started_time, endpoint.model.hints
             return prompts.render(entries, state, endpoint.id, hints=hints, now=now, unseen=unseen)
+        case "interim":
+            return transcript.render([*entries, *(job.extra or ())], endpoint.id, None, unseen)
         case "intake":
             return auxiliary.intake(entries, state)
         case "summary":

@@ -39,7 +39,7 @@ from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Change, State
 from stepwell.schemas.waits import Wait
 
-Purpose = Literal["step", "intake", "summary", "reflect"]
+Purpose = Literal["step", "intake", "summary", "reflect", "interim"]
 FinishReason = Literal["stop", "length", "refusal", "oversized"]
 
 

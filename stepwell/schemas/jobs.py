@@ -20,6 +20,7 @@ from stepwell.schemas.events import (
     Timing,
 )
 from stepwell.schemas.files import Attachment, FileRef
+from stepwell.schemas.outages import Outage
 from stepwell.schemas.request import ImportedTurn, Request, Simulation, User
 from stepwell.schemas.reservations import MadeWrite, Reservation, Settlement
 from stepwell.schemas.result import Spend
@@ -199,6 +200,9 @@ class ModelJob(Job):
     """For a summary, the tokens that it may take."""
     now: datetime | None = None
     """In a simulation, the recorded time."""
+    extra: list[Entry] | None = None
+    """For an interim reply, what follows the context: the open calls, and the user's messages."""
+    outage: Outage | None = None
 
 
 class Reply(Wire):

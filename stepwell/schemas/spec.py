@@ -56,6 +56,8 @@ class ModelSpec(Wire):
     priced: bool = False
     provider: str | None = None
     """As Pydantic AI names it. Absent for OpenAI's APIs."""
+    retry_for: float | None = None
+    """For how many seconds a run waits out an outage. Absent: it stops after `attempts`."""
 
 
 class Tuning(Wire):

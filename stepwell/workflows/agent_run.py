@@ -16,6 +16,7 @@ from stepwell.schemas.payloads import pack, publish, unpack
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Result, Status
 from stepwell.workflows import (
+    answer_checks,
     model_calls,
     reservations,
     shown_messages,
@@ -146,7 +147,7 @@ class AgentRun:
             case moves.SkipReviews():
                 runner.record(simulation.reviews_skipped(runner.run))
             case moves.CheckAnswer():
-                await model_calls.check_answer(runner)
+                await answer_checks.check_answer(runner)
             case moves.Reflect():
                 await model_calls.reflect(runner)
             case moves.Sleep():

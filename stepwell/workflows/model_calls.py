@@ -3,13 +3,12 @@
 from contextlib import suppress
 from typing import Any, cast
 
-from stepwell.loop.context import carried_by, time_told
+from stepwell.loop.context import carried_by
 from stepwell.loop.rules import (
     answers,
     budgets,
     compaction,
     model_reply,
-    resets,
     simulation,
     stop_conditions,
     user_input,
@@ -27,7 +26,7 @@ from stepwell.workflows.executor import (
 )
 
 OPTIONAL_ATTEMPTS = 2
-"""For intake and summaries, without which a run can go on."""
+"""For intake, summaries and interim replies, without which a run can go on."""
 
 WAITING_SECONDS = 86_400
 """On top of a model's timeout, for the wait under a worker's cap on calls to it.
@@ -40,7 +39,7 @@ async def call_model(runner: ActivityRunner) -> None:
     run = runner.run
     try:
         summary = f"Step {run.usage.steps + 1}: the model decides"
-        reply = await _ask(runner, "step", summary)
+        reply = await ask(runner, "step", summary)
     except ActivityFailed as error:
         if error.kind == "overflow" and not await load_carried(runner):
             return
@@ -58,7 +57,7 @@ async def call_model(runner: ActivityRunner) -> None:
 async def run_intake(runner: ActivityRunner) -> None:
     intake = None
     with suppress(ActivityFailed, ValueError):
-        if reply := await _ask(runner, "intake", "Read the goal from the user's words"):
+        if reply := await ask(runner, "intake", "Read the goal from the user's words"):
             intake = user_input.Intake.model_validate_json(reply.text or "")
     runner.record(user_input.goal_set(runner.run, intake))
 
@@ -82,9 +81,7 @@ async def compact(runner: ActivityRunner, cut: compaction.Cut) -> None:
     summary = None
     if cut.wants_summary:
         with suppress(ActivityFailed):
-            reply = await _ask(
-                runner, "summary", "Sum up older steps", keep=cut.keep, room=cut.room
-            )
+            reply = await ask(runner, "summary", "Sum up older steps", keep=cut.keep, room=cut.room)
             summary = reply.text if reply and reply.finish == "stop" else None
     runner.record(compaction.compacted(runner.run, cut, summary))
 
@@ -93,7 +90,7 @@ async def reflect(runner: ActivityRunner) -> None:
     run = runner.run
     assert run.draft is not None
     try:
-        reply = await _ask(runner, "reflect", "Reflect on the answer", answer=run.draft.answer)
+        reply = await ask(runner, "reflect", "Reflect on the answer", answer=run.draft.answer)
         if reply:
             judged = answers.Reflection.model_validate_json(reply.text or "")
             problems = [] if judged.sound else judged.problems or ["It was found unsound."]
@@ -102,31 +99,6 @@ async def reflect(runner: ActivityRunner) -> None:
         runner.record(stop_conditions.unverified([f"Reflection failed: {error.message}"]))
     except ValueError:
         runner.record(answers.reflected(run, ["Reflection gave no verdict that could be read."]))
-
-
-async def check_answer(runner: ActivityRunner) -> None:
-    run = runner.run
-    assert run.draft is not None
-    unsettled = [write.tool for write in (*run.ledger.unsettled, *resets.in_doubt(run))]
-    job = jobs.CheckJob(
-        agent=run.spec.name,
-        user=run.user,
-        answer=run.draft.answer,
-        output=run.draft.output,
-        observed=run.observed,
-        written=[*run.ledger.tools, *(action.tool for action in resets.made_before(run))],
-        unreported=[*(run.ledger.unreported or ()), *resets.made_before(run)][-20:] or None,
-        unsettled=[*unsettled, *(run.ledger.doubted_below or ())] or None,
-        earlier_runs=run.earlier_runs or None,
-        time_told=time_told(run.context),
-    )
-    options = ActivityOptions(timeout=180, context="tool", summary="Check the answer")
-    try:
-        runner.record(
-            answers.checked(run, await runner.execute(jobs.CHECK, job, jobs.CheckResult, options))
-        )
-    except ActivityFailed as error:
-        runner.record(stop_conditions.unverified([f"The checks could not run: {error.message}"]))
 
 
 async def read_message(runner: ActivityRunner, message: Message) -> None:
@@ -147,14 +119,14 @@ async def screen(runner: ActivityRunner, text: str, *, mask_only: bool = False) 
         return jobs.Screened(blocked=f"The guardrails could not run: {error.message}")
 
 
-async def _ask(
+async def ask(
     runner: ActivityRunner, purpose: ev.Purpose, summary: str, **fields: Any
 ) -> jobs.Reply | None:
     """Try the model, then its fallbacks. None if the run was cancelled or ran out of time."""
     run = runner.run
-    optional = purpose in ("intake", "summary")
+    optional = purpose in ("intake", "summary", "interim")
     models = list(enumerate(run.spec.models))
-    if run.spec.side_model and purpose != "step":
+    if run.spec.side_model and purpose not in ("step", "interim"):
         models.insert(0, (jobs.SIDE_MODEL, run.spec.side_model))
     for position, model in models:
         job = jobs.ModelJob(agent=run.spec.name, purpose=purpose, model=position, **fields)
