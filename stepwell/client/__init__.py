@@ -11,6 +11,7 @@ with sandbox.imports_passed_through():
     from stepwell.schemas.events import Event
     from stepwell.schemas.result import Result, Status
     from stepwell.schemas.reviews import PendingReview, Receipt
+    from stepwell.schemas.schedules import ScheduleIdTaken, ScheduleNotFound, ScheduleSummary
     from stepwell.schemas.token_stream import Token
     from stepwell.schemas.trace import Trace
 
@@ -24,6 +25,9 @@ __all__ = [
     "RunFailed",
     "RunIdTaken",
     "RunNotFound",
+    "ScheduleIdTaken",
+    "ScheduleNotFound",
+    "ScheduleSummary",
     "Status",
     "StepwellError",
     "SyncClient",

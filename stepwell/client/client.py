@@ -1,4 +1,4 @@
-"""`connect` and `Client`: start runs, and list runs and reviews."""
+"""`connect` and `Client`: start and schedule runs, and list runs and reviews."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from temporalio.service import GrpcCompression
 
 from stepwell.agents.files import File
 from stepwell.agents.typed_runs import Gives, name_of
-from stepwell.client import uploads
+from stepwell.client import schedule_times, schedules, uploads
 from stepwell.client.run import Run
 from stepwell.client.uploads import Attachable
 from stepwell.encryption import protected
@@ -41,6 +41,7 @@ from stepwell.schemas.request import (
     same_person,
 )
 from stepwell.schemas.result import Output
+from stepwell.schemas.schedules import ScheduleSummary
 from stepwell.schemas.summaries import Conversation, Page, ReviewSummary, RunSummary
 from stepwell.telemetry.caller import traced
 
@@ -346,6 +347,83 @@ class Client:
         return await store.reviews(
             roles, agent=agent, user=user, tenant=tenant, limit=limit, cursor=cursor
         )
+
+    async def create_schedule(
+        self,
+        id: str,
+        agent: str | Gives[Any],
+        input: str,
+        *,
+        user: User,
+        every: float | timedelta | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        catch_up: float | timedelta | None = None,
+        context: Mapping[str, Any] | None = None,
+        budget: Budget | None = None,
+        mask: Sequence[Kind] = (),
+        task_queue: str | None = None,
+    ) -> ScheduleSummary:
+        """Have Temporal start this run again and again, even while earlier ones are open.
+
+        The arguments that are not listed here are as for `start`.
+
+        Args:
+            id: Names the schedule within the user's tenant.
+            every: The interval, counted from now. Give this or `cron`.
+            cron: Five fields, such as `0 9 * * MON-FRI`, or a shorthand such as `@daily`.
+            timezone: The zone in which `cron` is read. By default the user's, and else UTC.
+            catch_up: How late a firing may still start, after Temporal was down. By default an
+                hour, or `every` if that is shorter.
+
+        Raises:
+            ValueError: The id, the times or the request is malformed.
+            ScheduleIdTaken: The tenant has a schedule with this id.
+        """
+        if mask:
+            input = Masker(mask).text(clean(input))[0]
+        fields: Json = {"agent": name_of(agent), "input": input, "user": user, "budget": budget}
+        request = checked(Request, fields | {"context": _as_json(context, "context")})
+        zone_named(request.user.timezone)
+        spec = schedule_times.spec_of(every, cron, timezone, request.user.timezone)
+        policy = schedule_times.policy_of(spec, catch_up)
+        queue = task_queue or self.task_queue
+        return await schedules.create(self.temporal, id, request, queue, spec, policy)
+
+    async def schedules(
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[ScheduleSummary]:
+        """List schedules from Temporal, a page at a time. A new one can take a moment to show.
+
+        Args:
+            user: A user's id, in any tenant unless `tenant` is given.
+            tenant: Only this tenant's. Empty: only those that have no tenant.
+            limit: The size of a page, from 1 to 1000.
+            cursor: The previous page's `cursor`.
+
+        Raises:
+            ValueError: The limit or the cursor is not valid.
+        """
+        return await schedules.page(
+            self.temporal, agent=agent, user=user, tenant=tenant, limit=limit, cursor=cursor
+        )
+
+    async def delete_schedule(self, id: str, *, tenant: str | None = None) -> None:
+        """Delete a schedule. The runs that it has started go on.
+
+        Args:
+            tenant: Its user's tenant. Without it, this is the schedule that has none.
+
+        Raises:
+            ScheduleNotFound: The tenant has no schedule with this id.
+        """
+        await schedules.delete(self.temporal, id, tenant)
 
     def notes(self, agent: str, user_id: str, *, tenant: str | None = None) -> "Notes":
         """The long-term notes that an agent keeps about a user: search, correct or forget them.

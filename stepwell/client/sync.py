@@ -133,6 +133,9 @@ class SyncClient(_Blocking[Client]):
     conversation = _blocking(Client.conversation)
     runs = _blocking(Client.runs)
     reviews = _blocking(Client.reviews)
+    create_schedule = _blocking(Client.create_schedule)
+    schedules = _blocking(Client.schedules)
+    delete_schedule = _blocking(Client.delete_schedule)
 
     def __enter__(self) -> Self:
         return self
