@@ -5,15 +5,13 @@ import time
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from stepwell import prompts
-from stepwell.activities import answer_checks, guardrails, model_files, token_stream
+from stepwell.activities import answer_checks, guardrails, model_failures, model_files, token_stream
 from stepwell.activities.context_cache import LoadedContext
 from stepwell.activities.runtime import Runtime, ServedAgent, failure, timing
 from stepwell.models import decoder, usage
@@ -27,8 +25,6 @@ from stepwell.prompts.v2 import transcript
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.base import dumps
-from stepwell.schemas.payloads import pack
-from stepwell.schemas.result import Spend
 from stepwell.threads import off_loop
 
 LOADING_SECONDS = 60
@@ -39,7 +35,9 @@ _PROSE = ("reasoning_content", "reasoning", "text", "summary", "thinking")
 
 
 async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
-    served = runtime.served(job)
+    served, arrived = runtime.served(job), time.monotonic()
+    if job.outage:
+        job.model = job.outage.model_for(activity.info().attempt)
     async with asyncio.timeout(LOADING_SECONDS):
         loaded = await runtime.contexts.load(job)
     started = loaded.entries[0]
@@ -62,12 +60,13 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
             )
             took = timing(time.monotonic() - began)
     except ModelError as error:
-        raise _failure(served, error) from None
+        seconds = time.monotonic() - arrived
+        raise model_failures.reported(served, endpoint, job, error, seconds) from None
     bare = jobs.Reply(
         model=endpoint.name,
         endpoint=endpoint.id,
         spend=usage.spend_of(raw, prompt, endpoint.price),
-        failed_spend=_failed_spend(),
+        failed_spend=model_failures.earlier_spend(),
         timing=took,
     )
     size = len(repr(raw))
@@ -85,29 +84,6 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
         with suppress(ValueError):
             reply.text = dumps(decoder.object_in(reply.text or ""))
     return reply
-
-
-def _failure(served: ServedAgent, error: ModelError) -> ApplicationError:
-    """Its details, if any usage was reported, are what all attempts spent, and what this one did."""
-    spent = _failed_spend()
-    if error.spend:
-        spent = spent or Spend()
-        spent.add(error.spend)
-        activity.heartbeat(spent.model_dump(exclude_none=True))
-    return ApplicationError(
-        served.safe(error.message),
-        *(pack(each) for each in (spent, error.spend) if each),
-        type=error.kind,
-        non_retryable=error.kind != "transient",
-        next_retry_delay=None if error.pause is None else timedelta(seconds=error.pause),
-        category=ApplicationErrorCategory.BENIGN,
-    )
-
-
-def _failed_spend() -> Spend | None:
-    """What earlier attempts used. Temporal hands their last heartbeat to the next, on any worker."""
-    details = activity.info().heartbeat_details
-    return Spend.model_validate(details[0]) if details else None
 
 
 def _endpoint(served: ServedAgent, job: jobs.ModelJob, started: ev.Started) -> Endpoint:

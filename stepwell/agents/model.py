@@ -19,6 +19,9 @@ SMALLEST_CONTEXT = 1000
 IDLE_SECONDS = 300
 """A reasoning model may think for minutes without sending a byte."""
 
+ATTEMPTS = 6
+RETRY_SECONDS = 3600
+
 OPENAI_PROVIDERS = (None, "openai", "openai-chat", "openai-responses")
 """Stepwell's own clients serve these, with no extra installed."""
 
@@ -50,7 +53,10 @@ class Model:
         timeout: For one attempt.
         idle_timeout: How long a stream may be silent. If not given, 300 seconds, or half of a
             longer `timeout`.
-        attempts: The most attempts at one call.
+        attempts: The most attempts at one call, with no waiting after them. With `retry_for`,
+            the attempts before the next model is tried and the wait begins.
+        retry_for: How long a run waits out an outage, once its fallbacks have failed too. If
+            neither this nor `attempts` is given, an hour. With 0, a call gets six attempts.
         max_concurrent: The most calls that one worker makes to it at once. Others wait.
         stream: Always ask for a stream, for a server that gives nothing else.
         hints: Whether each prompt ends with a line on what to do next, which helps a small model.
@@ -75,7 +81,8 @@ class Model:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     timeout: Duration = 600
     idle_timeout: Duration | None = None
-    attempts: int = 6
+    attempts: int | None = None
+    retry_for: Duration | None = None
     max_concurrent: int | None = None
     stream: bool = False
     hints: bool | None = None
@@ -98,8 +105,13 @@ class Model:
             raise ValueError("Model: idle_timeout must be above zero.")
         if not isinstance(self.hints, bool | None):
             raise TypeError("Model: hints is True or False.")
-        if not 1 <= self.attempts <= 100:
+        if self.attempts is not None and not 1 <= self.attempts <= 100:
             raise ValueError("Model: attempts must be from 1 to 100.")
+        wait = 0 if self.retry_for is None else to_seconds(self.retry_for)
+        if isinstance(wait, bool) or not isinstance(wait, int | float):
+            raise TypeError("Model: retry_for is a number of seconds, or a timedelta.")
+        if not 0 <= wait <= TEN_YEARS:
+            raise ValueError("Model: retry_for must be from zero to ten years.")
         cap = self.max_concurrent
         if cap is not None and (type(cap) is not int or cap < 1):
             raise ValueError("Model: max_concurrent must be a whole number, at least 1.")
@@ -116,6 +128,13 @@ class Model:
         if self.idle_timeout is None:
             return float(max(IDLE_SECONDS, to_seconds(self.timeout) / 2))
         return float(to_seconds(self.idle_timeout))
+
+
+def seconds_to_wait(model: Model) -> float | None:
+    """For how long a run waits out this model's outage. None if it does not."""
+    if model.retry_for is None:
+        return RETRY_SECONDS if model.attempts is None else None
+    return float(to_seconds(model.retry_for)) or None
 
 
 def _check_key(model: Model) -> None:

@@ -3,15 +3,21 @@
 import asyncio
 import shlex
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import PendingWorkflowTaskState, TaskQueueType
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from stepwell.cli import output
 from stepwell.cli.event_lines import Printer
 from stepwell.client import Client, Run, StepwellError
+from stepwell.schemas import events as ev
+from stepwell.schemas import jobs
 from stepwell.schemas.result import Status
 
 STARTING_SECONDS = 3
@@ -19,6 +25,9 @@ STARTING_SECONDS = 3
 
 STALL_SECONDS = 15
 """Temporal lists a killed worker for minutes, so a task left this long is the other sign."""
+
+LOOK_SECONDS = 1
+"""Between looks for a failed attempt at a model call, which leaves no event."""
 
 
 def no_worker(client: Client) -> str:
@@ -59,6 +68,7 @@ class LiveProgress:
         self._temporal, self.run = client.temporal, run
         self._handle = client.temporal.get_workflow_handle(run.id)
         self._printer = printer or Printer(output.err, brief=True)
+        self._failures_told: set[str] = set()
 
     async def until_pause(self, known: Status | None = None) -> Status:
         """Print events until the run has ended, or waits for other reviews than those known."""
@@ -67,6 +77,7 @@ class LiveProgress:
             waiting,
             asyncio.create_task(self._print()),
             asyncio.create_task(self._watch_for_worker()),
+            asyncio.create_task(self._watch_the_model()),
         ]
         try:
             for finished in asyncio.as_completed(tasks):
@@ -94,6 +105,35 @@ class LiveProgress:
     async def _print(self) -> None:
         async for event in self.run.events(self._printer.seq):
             self._printer.print(event)
+            if isinstance(event, ev.Consulted) and event.error:
+                self._failures_told.add(event.error)
+            elif isinstance(event, ev.WaitOpened) and event.wait.kind == "provider":
+                output.note(
+                    "The run waits for the model, and keeps asking. If its URL is wrong, mend it "
+                    f"and restart the worker. `stepwell cancel {shlex.quote(self.run.id)}` stops "
+                    "the run.",
+                    "yellow",
+                )
+
+    async def _watch_the_model(self) -> None:
+        """Tell each cause of failure once, while Temporal is still retrying."""
+        while True:
+            seq = self._printer.seq
+            await asyncio.sleep(LOOK_SECONDS)
+            if self._printer.seq != seq:
+                continue
+            with suppress(RPCError):
+                for task in (await self._handle.describe()).raw_description.pending_activities:
+                    if task.activity_type.name == jobs.MODEL and task.HasField("last_failure"):
+                        await self._tell(task.last_failure)
+
+    async def _tell(self, failure: Failure) -> None:
+        error = await self._temporal.data_converter.decode_failure(failure)
+        if not isinstance(error, ApplicationError) or error.type != "transient":
+            return
+        if error.message not in self._failures_told:
+            self._failures_told.add(error.message)
+            output.note(f"Trying again. {error.message}", "yellow")
 
     async def _watch_for_worker(self) -> None:
         """Once no worker serves the run: raise if it never began, and otherwise only warn."""

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
 
-from stepwell.agents.model import Model
+from stepwell.agents.model import ATTEMPTS, Model, seconds_to_wait
 from stepwell.models import thoughts, usage
 from stepwell.models.credentials import Credentials, LoadContext, without_secrets
 from stepwell.models.errors import ModelError
@@ -46,7 +46,8 @@ class Endpoint:
             name=model.name,
             context_tokens=model.context_tokens,
             timeout=to_seconds(model.timeout),
-            attempts=model.attempts,
+            attempts=model.attempts or ATTEMPTS,
+            retry_for=seconds_to_wait(model),
             priced=price is not None,
             provider=vendor,
         )
@@ -72,7 +73,7 @@ class Endpoint:
         if error.status == 401 and self.model.base_url and not keys:
             message += " With base_url, a key is sent only if api_key_env or api_key gives one."
         safe = ModelError(error.kind, f"Model {self.name}: {message}", error.pause)
-        safe.status = error.status
+        safe.status, safe.of_the_request = error.status, error.of_the_request
         safe.spend = usage.priced(request.usage, self.price) if request.usage else None
         raise safe
 

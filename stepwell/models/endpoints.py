@@ -99,6 +99,12 @@ def base_url_of(model: Model) -> str:
     return url
 
 
+def origin_of(model: Model) -> str:
+    """The scheme, host and port of its base URL, or "". The rest of a URL may hold a secret."""
+    parts = urlsplit(base_url_of(model))
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.netloc else ""
+
+
 def price_for(model: Model, url: str) -> Price | None:
     assert model.name
     vendor = _provider_name(model)

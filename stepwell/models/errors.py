@@ -30,6 +30,13 @@ _FILTERED = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile("insufficient_quota|exceeded_current_quota_error")
+_UNPAID = re.compile(
+    "billing_not_active|billing_hard_limit|insufficient[ _](?:balance|credits?|funds)"
+    "|credit[ _]balance[ _](?:is too low|exhausted)|credits are depleted"
+    "|(?:out of|used all available) credits",
+    re.IGNORECASE,
+)
+"""Unlike a quota, these never mean a limit by the minute, whatever the headers say."""
 _DASHSCOPE = re.compile(r"aliyun|alibabacloud|(?<!free )allocated quota", re.IGNORECASE)
 _BAD_GENERATION = re.compile("tool_use_failed|output_parse_failed")
 """The model wrote a call that its server could not read. Another attempt may do better."""
@@ -44,6 +51,8 @@ class ModelError(Exception):
     status: int | None = None
     spend: Spend | None = None
     """What the attempt used, if the server reported it."""
+    of_the_request = False
+    """The server is up, and fails at this request. It is worth a few attempts, but no wait."""
 
     def __init__(
         self, kind: ModelFault, message: str, pause: float | None = None, words: str = ""
@@ -83,6 +92,7 @@ def error_of(status: int, body: Any, headers: Mapping[str, str] | None = None) -
         status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else guess
     error = _classify(status, message, words, _pause(headers or {}, str(fields.get("details"))))
     error.status = status
+    error.of_the_request = bool(_BAD_GENERATION.search(words) or _TEMPLATE.search(words))
     return error
 
 
@@ -93,6 +103,8 @@ def _classify(status: int, message: str, words: str, pause: float | None) -> Mod
         return ModelError("content_filter", message)
     if _BAD_GENERATION.search(words):
         return ModelError("transient", message)
+    if status == 429 and _UNPAID.search(words):
+        return ModelError("unavailable", message)
     if _NO_CREDIT.search(words):
         if pause or _DASHSCOPE.search(words):
             return ModelError("transient", message, pause or THROTTLE_PAUSE)

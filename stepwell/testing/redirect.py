@@ -12,7 +12,10 @@ _FEW = 1000
 
 
 def model_at(model: Model, url: str) -> Model:
-    """A copy of the model at this URL. It keeps its list price, so that a cost budget can be tested."""
+    """A copy of the model at this URL. It keeps its list price, so that a cost budget can be tested.
+
+    It waits out an outage only if it was given `retry_for`, so that a test of a failure ends.
+    """
     if not isinstance(model.provider, str | None):
         model = from_environment(model)
     prices = model.prices
@@ -33,4 +36,5 @@ def model_at(model: Model, url: str) -> Model:
         api_key=None,
         api_key_env=None,
         prices=prices,
+        retry_for=model.retry_for or 0,
     )

@@ -9,14 +9,16 @@ from stepwell.loop.rules import (
     budgets,
     compaction,
     model_reply,
+    outages,
     simulation,
     stop_conditions,
     user_input,
 )
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
+from stepwell.schemas.outages import Outage
 from stepwell.schemas.request import Message
-from stepwell.schemas.result import Spend
+from stepwell.workflows import model_job
 from stepwell.workflows.executor import (
     ActivityFailed,
     ActivityInterrupted,
@@ -24,15 +26,11 @@ from stepwell.workflows.executor import (
     ActivityRunner,
     cancel_requested,
 )
+from stepwell.workflows.model_job import ModelFailed
+from stepwell.workflows.outages import BudgetUsedUp, wait_out
 
 OPTIONAL_ATTEMPTS = 2
 """For intake, summaries and interim replies, without which a run can go on."""
-
-WAITING_SECONDS = 86_400
-"""On top of a model's timeout, for the wait under a worker's cap on calls to it.
-
-The worker keeps the timeout itself, and heartbeats show when a worker is lost.
-"""
 
 
 async def call_model(runner: ActivityRunner) -> None:
@@ -122,37 +120,45 @@ async def screen(runner: ActivityRunner, text: str, *, mask_only: bool = False) 
 async def ask(
     runner: ActivityRunner, purpose: ev.Purpose, summary: str, **fields: Any
 ) -> jobs.Reply | None:
-    """Try the model, then its fallbacks. None if the run was cancelled or ran out of time."""
+    """Try the model, then its fallbacks, and then wait out an outage.
+
+    None if the run was cancelled, or used up a budget meanwhile.
+    """
     run = runner.run
-    optional = purpose in ("intake", "summary", "interim")
+    job = jobs.ModelJob(agent=run.spec.name, purpose=purpose, **fields)
+    try:
+        return await _ask_each(runner, job, summary)
+    except BudgetUsedUp as error:
+        runner.record(error.stopping)
+        return None
+    except ActivityInterrupted:
+        if not cancel_requested():
+            runner.record(budgets.used_up(run, "seconds"))
+        return None
+
+
+async def _ask_each(runner: ActivityRunner, job: jobs.ModelJob, summary: str) -> jobs.Reply:
+    run, optional = runner.run, job.purpose in outages.OPTIONAL
     models = list(enumerate(run.spec.models))
-    if run.spec.side_model and purpose not in ("step", "interim"):
+    if run.spec.side_model and job.purpose not in ("step", "interim"):
         models.insert(0, (jobs.SIDE_MODEL, run.spec.side_model))
+    failures: list[ModelFailed] = []
     for position, model in models:
-        job = jobs.ModelJob(agent=run.spec.name, purpose=purpose, model=position, **fields)
-        job.now = simulation.recorded_time(run)
+        own = job.model_copy(update={"model": position, "now": simulation.recorded_time(run)})
+        if outages.would_wait(run, job.purpose, model):
+            own.outage = Outage(models=[position])
         options = ActivityOptions(
-            timeout=model.timeout + WAITING_SECONDS,
+            timeout=model.timeout + model_job.WAITING_SECONDS,
             attempts=min(model.attempts, OPTIONAL_ATTEMPTS) if optional else model.attempts,
             context="model",
             summary=summary,
         )
         try:
-            left = budgets.seconds_left(run)
-            reply = await runner.execute_unless_stopped(jobs.MODEL, job, jobs.Reply, options, left)
-        except ActivityInterrupted:
-            if not cancel_requested():
-                runner.record(budgets.used_up(run, "seconds"))
-            return None
-        except ActivityFailed as error:
-            spent = Spend.model_validate(error.details[0]) if error.details else None
-            runner.record(
-                ev.Consulted(purpose=purpose, model=model.name, spend=spent, error=error.message)
-            )
-            final = error.kind in ("overflow", "content_filter") and position != jobs.SIDE_MODEL
-            if final or model is run.spec.models[-1]:
+            return await model_job.execute(runner, own, options)
+        except ModelFailed as error:
+            if error.is_final:
                 raise
-            continue
-        runner.record(model_reply.consulted(purpose, reply))
-        return reply
-    raise AssertionError("An agent has at least one model.")
+            failures.append(error)
+    if passing := [each for each in failures if each.failure.may_pass]:
+        return await wait_out(runner, job, passing)
+    raise failures[-1]

@@ -171,7 +171,7 @@ async def test_each_kind_of_fault_has_its_own_ending(serve, streamed):
 @pytest.mark.server
 async def test_retry_after_becomes_the_delay_of_the_next_attempt(serve, streamed):
     with Wire(error(429, headers={"retry-after": "3600"})) as wire:
-        async with serve(agent(model=wire.model(), stream=streamed)) as client:
+        async with serve(agent(model=wire.model(attempts=2), stream=streamed)) as client:
             run = await start(client)
 
             async def delays():
