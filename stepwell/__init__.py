@@ -13,6 +13,7 @@ with sandbox.imports_passed_through():
     from stepwell.agents.guardrails import guardrail, requires
     from stepwell.agents.limits import Limit
     from stepwell.agents.model import Model
+    from stepwell.agents.pending import Pending
     from stepwell.agents.tools import tool
     from stepwell.agents.verdicts import Allow, Check, Denied, Review, Rewrite, ToolError
     from stepwell.agents.webhook import Webhook
@@ -31,6 +32,7 @@ __all__ = [
     "Limit",
     "Model",
     "Notice",
+    "Pending",
     "Review",
     "Rewrite",
     "Sensitive",

@@ -30,6 +30,8 @@ from stepwell.threads import off_loop
 CHECK_SECONDS = 30
 USER_FACING_ARGUMENTS = {"give_up": ("reason", "next"), "ask_user": ("question",)}
 
+Tools = dict[str, Tool[..., Any]]
+
 
 def has_checks(served: ServedAgent) -> bool:
     agent = served.agent
@@ -37,6 +39,7 @@ def has_checks(served: ServedAgent) -> bool:
         internal.required_tools(agent)
         or agent.checks
         or agent.grounded
+        or served.takes_handoffs
         or agent.output
         or any(tool.claims for tool in _all_tools(agent).values())
         or any(guardrail.on == "answer" for guardrail in agent.guardrails)
@@ -71,13 +74,20 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     agent = served.agent
     ctx = await runtime.context(job, job.user, wanted=True)
     stray = await stray_markup(served, job.answer)
+    interim = job.extra is not None  # It has no output, and the task is not over.
+    no_output = interim and agent.output is not None
     try:
-        typed, output = _output(served, job.output, job.answer)
+        typed, output = (None, None) if interim else _output(served, job.output, job.answer)
         if size(job.answer) + size(dumps(output)) > limits.REPLY_BYTES:
             return jobs.CheckResult(problems=["The answer is too long."])
         outcome = await guardrails.masked(served, "answer", job.answer, len(job.answer))
-        await guardrails.guard(served, "answer", outcome, {"ctx": ctx, "output": typed})
-        if agent.output and any(guardrail.on == "answer" for guardrail in agent.guardrails):
+        offered = {"ctx": ctx} if no_output else {"ctx": ctx, "output": typed}
+        await guardrails.guard(served, "answer", outcome, offered)
+        if (
+            agent.output
+            and not interim
+            and any(guardrail.on == "answer" for guardrail in agent.guardrails)
+        ):
             given = job.output if job.output is not None else json_in(job.answer)
             fields = set(_field_names(agent.output.json_schema()))
             guarded = await guardrails.guard_output(served, ctx, given, fields, outcome)
@@ -94,18 +104,21 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
         f"You have not used {tool.alias}. Call it, and answer from its result. "
         "If it can give none, call give_up."
         for name in internal.required_tools(agent)
-        if name not in job.observed and (tool := served.spec.tool(name))
+        if not interim and name not in job.observed and (tool := served.spec.tool(name))
     ]
-    entries = (await runtime.contexts.load(job)).entries
-    false = await asyncio.to_thread(list, _false_claims(served, job.written, entries, said))
-    false = false or await asyncio.to_thread(list, _false_denials(served, job, said))
+    entries = [*(await runtime.contexts.load(job)).entries, *(job.extra or ())]
+    tools = _claimable(runtime, job)
+    false = await asyncio.to_thread(list, _false_claims(tools, job.written, entries, said))
+    false = false or await asyncio.to_thread(list, _false_denials(tools, job, said))
     problems += [f'The answer says "{clip(words, 200)}", but {wrong}' for words, wrong in false]
-    if agent.grounded and (loose := await _ungrounded(runtime, job, ctx, said)):
+    if agent.grounded and (loose := await _ungrounded(runtime, job, ctx, entries, said)):
         problems.append(
             f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
             "Look it up, or leave it out."
         )
-    problems += await _own_checks(served, {"ctx": ctx, "answer": answer, "output": typed})
+    problems += await _own_checks(
+        served, {"ctx": ctx, "answer": answer} | ({} if no_output else {"output": typed})
+    )
     return jobs.CheckResult(problems=problems, output=output, screened=screened)
 
 
@@ -140,14 +153,20 @@ def _field_names(schema: Any) -> Iterator[str]:
 def _all_tools(agent: Agent) -> dict[str, Tool[..., Any]]:
     """An agent may no more claim a sub-agent's write than its own."""
     below = map(_all_tools, filter(None, map(internal.sub_agent_of, agent.tools.values())))
-    return {name: tool for tools in [*below, agent.tools] for name, tool in tools.items()}
+    undos = {undo.name: undo for undo in internal.undos_of(agent).values()}
+    return {name: tool for tools in [*below, undos, agent.tools] for name, tool in tools.items()}
+
+
+def _claimable(runtime: Runtime, job: jobs.CheckJob) -> Tools:
+    """With the tools of the agents that had the run before."""
+    served = filter(None, map(runtime.agents.get, [*(job.previous_agents or ()), job.agent]))
+    return {name: tool for each in served for name, tool in _all_tools(each.agent).items()}
 
 
 def _false_claims(
-    served: ServedAgent, written: Sequence[str], entries: Sequence[Entry], said: str
+    tools: Tools, written: Sequence[str], entries: Sequence[Entry], said: str
 ) -> Iterator[tuple[str, str]]:
     """For each write that is misreported: a sentence that does it, and what is wrong."""
-    tools = _all_tools(served.agent)
     made = {name: list(write_claims.found(said, tool.claims)) for name, tool in tools.items()}
     explained = {claim.sentence for name in written for claim in made.get(name, ())}
     for name, found in made.items():
@@ -172,9 +191,9 @@ def _false_claims(
             yield false[0].sentence, wrong
 
 
-def _false_denials(served: ServedAgent, job: jobs.CheckJob, said: str) -> Iterator[tuple[str, str]]:
+def _false_denials(tools: Tools, job: jobs.CheckJob, said: str) -> Iterator[tuple[str, str]]:
     """Denials of writes of which the context has no observation, such as a sub-agent's."""
-    for name, tool in _all_tools(served.agent).items():
+    for name, tool in tools.items():
         made = [action for action in job.unreported or () if action.tool == name]
         if not (tool.claims and (made or name in (job.unsettled or ()))):
             continue
@@ -218,7 +237,7 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
             call.arguments[name] = outcome.value
             reply.firings = [*(reply.firings or ()), *outcome.firings] or None
             problems += [each.reason for each in outcome.firings if each.effect != "rewrite"]
-            false = _false_claims(served, written, entries, outcome.value)
+            false = _false_claims(_all_tools(served.agent), written, entries, outcome.value)
             problems += [
                 f"It reports a write, but {wrong}"
                 for _, wrong in await asyncio.to_thread(list, false)
@@ -228,9 +247,8 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
 
 
 async def _ungrounded(
-    runtime: Runtime, job: jobs.CheckJob, ctx: Context[Any], said: str
+    runtime: Runtime, job: jobs.CheckJob, ctx: Context[Any], entries: Sequence[Entry], said: str
 ) -> list[str]:
-    entries = (await runtime.contexts.load(job)).entries
     seen = observations(entries)
     sources = [entry.text for entry in entries if isinstance(entry, Said)]
     sources += [fact.value for fact in ctx.state.facts]
@@ -269,6 +287,8 @@ async def _in_archive(archive: Archive, item: str) -> bool:
 async def _own_checks(served: ServedAgent, offered: dict[str, Any]) -> list[str]:
     problems = []
     for hook in served.agent.checks:
+        if "output" in hook.wants and "output" not in offered:
+            continue
         try:
             async with asyncio.timeout(CHECK_SECONDS):
                 said = await hook(offered)

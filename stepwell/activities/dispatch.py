@@ -10,6 +10,7 @@ from temporalio.exceptions import ApplicationError
 from stepwell.activities import (
     answer_checks,
     carried,
+    earlier_runs,
     files,
     guardrails,
     imported_history,
@@ -27,7 +28,7 @@ from stepwell.activities import (
 from stepwell.activities.heartbeat import INTERVAL, MODEL_INTERVAL, Heartbeat
 from stepwell.activities.reservations import sync
 from stepwell.activities.runtime import ATTEMPTS, Runtime, failure, log, run_id
-from stepwell.activities.tools import execute, gate, reconcile
+from stepwell.activities.tools import callbacks, execute, gate, reconcile
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Wire
 from stepwell.schemas.continue_as_new import PageJob
@@ -39,7 +40,11 @@ Handler = Callable[[Runtime, Any], Awaitable[Wire]]
 
 _HANDLERS: dict[str, tuple[type[jobs.Job], Handler]] = {
     jobs.START: (jobs.StartJob, start.start),
-    jobs.INHERIT: (jobs.InheritJob, start.inherit),
+    jobs.INHERIT: (jobs.InheritJob, earlier_runs.inherit),
+    jobs.RESUME: (jobs.InheritJob, earlier_runs.to_resume),
+    jobs.PREPARE_UNDO: (jobs.PrepareUndoJob, earlier_runs.to_undo),
+    jobs.EXPECT_CALLBACK: (jobs.ExpectCallbackJob, callbacks.expect),
+    jobs.APPLY_CALLBACK: (jobs.ApplyCallbackJob, callbacks.apply),
     jobs.TAILOR: (jobs.TailorJob, tailor.tailor),
     jobs.IMPORT: (jobs.ImportJob, imported_history.imported),
     jobs.ATTACH: (jobs.AttachJob, files.attach),

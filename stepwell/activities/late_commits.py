@@ -34,7 +34,7 @@ class LateCommits:
         self,
         write: asyncio.Task[Any],
         heartbeat: Heartbeat,
-        describe: Callable[[Any], Awaitable[LateCommit]],
+        describe: Callable[[Any], Awaitable[LateCommit | None]],
     ) -> None:
         self.in_background(self._watch(write, heartbeat, describe))
 
@@ -55,15 +55,15 @@ class LateCommits:
         self,
         write: asyncio.Task[Any],
         heartbeat: Heartbeat,
-        describe: Callable[[Any], Awaitable[LateCommit]],
+        describe: Callable[[Any], Awaitable[LateCommit | None]],
     ) -> None:
         try:
             await heartbeat.ended.wait()
             value = await asyncio.wait_for(write, WATCH_SECONDS)
         except Exception:
             return  # Whatever it raised has been dealt with, or proves nothing.
-        if heartbeat.result_may_be_lost:
-            await self._report(await describe(value))
+        if heartbeat.result_may_be_lost and (commit := await describe(value)):
+            await self._report(commit)
 
     async def _report(self, commit: LateCommit) -> None:
         for pause in PAUSES:

@@ -16,6 +16,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.calls import Action, Unsettled
 from stepwell.schemas.errors import RunNotFound
+from stepwell.schemas.undo import GroupWrite
 
 MOST_WRITES = 100
 
@@ -24,6 +25,7 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
     """A sub-agent that an undone execution left running is cancelled, and its writes count too."""
     made: dict[str, Action] = {}
     unsettled: dict[str, Unsettled] = {}
+    group_writes: dict[str, GroupWrite] = {}
     for record in await _undone(runtime.temporal):
         run = apply.rebuild(record.events)
         if run is None or run.origin != job.origin:
@@ -35,12 +37,19 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
         conversation.close_terminated(run)
         made |= {action.key: action for action in run.ledger.actions}
         unsettled |= {write.key: write for write in run.ledger.unsettled}
+        group_writes |= {write.key: write for write in run.ledger.group_writes or ()}
     current = (await reader.read(runtime.temporal, run_id())).events
     known = {event.action.key for event in current if isinstance(event, ev.Acted)}
     doubted = [write for key, write in unsettled.items() if key not in made and key not in known]
     return ev.ResetNoticed(
         made=[action for key, action in made.items() if key not in known][-MOST_WRITES:],
         unsettled=doubted[-MOST_WRITES:],
+        group_writes=[
+            w
+            for key, w in group_writes.items()
+            if key in made and key not in known and not made[key].undone
+        ][-MOST_WRITES:]
+        or None,
     )
 
 

@@ -87,6 +87,8 @@ class ServedAgent:
     side_endpoint: Endpoint | None
     deps: Any
     endpoint_pool: Endpoints = field(default_factory=Endpoints, kw_only=True)
+    takes_handoffs: bool = field(default=False, kw_only=True)
+    """Its answers may speak of another agent's writes."""
 
     @property
     def masker(self) -> Masker:

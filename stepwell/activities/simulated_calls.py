@@ -20,6 +20,7 @@ from stepwell.schemas.call_results import (
     CallResult,
     NothingDone,
     Ruling,
+    ToolPending,
     ToolReturned,
 )
 from stepwell.schemas.calls import Action, Observation
@@ -29,6 +30,7 @@ from stepwell.schemas.request import Simulation, same_person
 
 RECORDINGS_KEPT = 4
 NOT_RECORDED = "This call is not in the recording, and reads do not run here."
+NO_CALLBACK = "Its result would come by a callback, and nothing is waited for here."
 NOT_MADE = "Done. (Simulated: nothing was really written.)"
 
 
@@ -97,6 +99,8 @@ async def _read_for_real(runtime: Runtime, job: jobs.SimulateCallJob) -> CallRes
         result = await execute.call(runtime, job, heartbeat)
     if isinstance(result, ToolReturned):
         result.hold = None
+    if isinstance(result, ToolPending):
+        return NothingDone(outcome="refused", ruling=result.ruling, reason=NO_CALLBACK)
     if result.ruling and result.ruling.verdict == "review":
         result.ruling = Ruling(verdict="deny", reason=result.ruling.reason)
     return result

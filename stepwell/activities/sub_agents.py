@@ -16,12 +16,11 @@ from stepwell.history.reader import History
 from stepwell.loop.context import observations
 from stepwell.loop.reducer import apply
 from stepwell.loop.rules import conversation, sub_agents
-from stepwell.loop.rules.model_reply import describe
+from stepwell.loop.rules.describe import describe
 from stepwell.prompts.v2.older_facts import SUB_AGENT_WRITES
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.call_results import NothingDone, ToolReturned
-from stepwell.schemas.calls import Call
 from stepwell.schemas.errors import RunNotFound
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.run import RunState
@@ -141,7 +140,7 @@ def _sent_by_the_user(child: RunState) -> list[FileRef] | None:
 
 def _writes(child: RunState, returned: ev.Returned) -> str:
     """A note on the child's writes, so that the parent's model need not take its word."""
-    made = [describe(Call(tool=a.tool, arguments=a.arguments)) for a in child.ledger.actions[-20:]]
+    made = [describe(a) for a in child.ledger.actions[-20:]]
     text = f"{SUB_AGENT_WRITES}{', '.join(made) or 'none'}."
     if returned.found_made:
         text += f" It found these made already: {', '.join(returned.found_made)}."

@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic
 from pydantic import Field, TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
+from stepwell.agents import undo
 from stepwell.agents.guardrails import Guardrail, Requires
 from stepwell.agents.hooks import Hook
 from stepwell.agents.model import Model
 from stepwell.agents.tools import Function, Tool, ToolSource, as_listed, listed
+from stepwell.agents.verdicts import Duration
 from stepwell.masking import DEFAULT_KINDS, Kind, Masker
+from stepwell.schemas.base import TEN_YEARS, to_seconds
 from stepwell.schemas.request import Budget, Words
 from stepwell.schemas.result import Output
+from stepwell.schemas.spec import HUMAN
 
 Deps = TypeVar("Deps", default=Any)
 DepsFactory = Callable[
@@ -71,6 +75,14 @@ class Agent(Generic[Deps, Output]):
         hold_writes: Hold back a write that is asked for in the same reply as a read.
         mask: The kinds of sensitive data to mask.
         notifiers: Functions that are given each `Notice`, such as a `Webhook`.
+        wait: Let the model wait and look again, for up to this long in all.
+        atomic: Groups of write tools, each made whole or not at all. A run that would end with only
+            a part of one undoes that part.
+        handoffs: Whom the model may pass the conversation to: agents, the names of agents that the
+            worker serves, or `"human"`.
+        description: What the agent is for. It tells another agent's model when to hand off to it.
+        reply_while_waiting: Answer the user's messages during a wait. The model may then withdraw
+            a call that has not run.
     """
 
     def __init__(
@@ -99,6 +111,11 @@ class Agent(Generic[Deps, Output]):
         hold_writes: bool = True,
         mask: Sequence[Kind] = DEFAULT_KINDS,
         notifiers: Sequence[Function] = (),
+        wait: Duration | None = None,
+        atomic: Sequence[Sequence[Tool[..., Any, Deps] | str]] = (),
+        handoffs: "Sequence[Agent[Any, Any] | str]" = (),
+        description: str | None = None,
+        reply_while_waiting: bool = False,
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 256 or not name.isprintable():
             raise ValueError("An agent's name is 1 to 256 printable characters.")
@@ -116,8 +133,14 @@ class Agent(Generic[Deps, Output]):
         self.intake, self.plan, self.reflect, self.ask_user = intake, plan, reflect, ask_user
         self.grounded, self.answer_attempts = grounded, answer_attempts
         self.hold_writes, self.memory = hold_writes, memory
+        self.wait, self.reply_while_waiting = _seconds(wait, name), reply_while_waiting
+        self.handoffs, self.description = _handoffs(handoffs, name), description
+        self.atomic = undo.group_names(atomic, name)
         self._sources = [each for each in listed(tools, "tools") if isinstance(each, ToolSource)]
         self.tools = self._tools([each for each in tools if not isinstance(each, ToolSource)])
+        self._undos = undo.undos_of(self.tools, name)
+        if not self._sources:
+            undo.check_groups(self.atomic, self.tools, name)
         models = [model, *listed(fallbacks, "fallbacks")]
         self.models = [each if isinstance(each, Model) else Model(each) for each in models]
         self.side_model = side_model if isinstance(side_model, Model | None) else Model(side_model)
@@ -174,11 +197,14 @@ class Agent(Generic[Deps, Output]):
         whole = copy.copy(self)
         whole._sources, whole.tools = [], self._tools([*self.tools.values(), *found])
         whole._require(self._required)
+        whole._undos = undo.undos_of(whole.tools, self.name)
+        undo.check_groups(self.atomic, whole.tools, self.name)
         return whole
 
     def _tools(self, tools: Sequence[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
         found: dict[str, Tool[..., Any]] = {}
-        reserved = RESERVED + (MEMORY_TOOLS if self.memory else ())
+        reserved = [*RESERVED, *MEMORY_TOOLS * self.memory, *map(handoff_tool, self.handoffs)]
+        reserved += ["wait"] * bool(self.wait) + ["withdraw"] * self.reply_while_waiting
         for each in (as_listed(item, self.name) for item in tools):
             if each.name in found or each.name in reserved:
                 raise ValueError(f"Agent {self.name}: the tool name {each.name} is taken.")
@@ -195,3 +221,32 @@ class Agent(Generic[Deps, Output]):
             self._require(required)
         functions = [each for each in checks if not isinstance(each, Requires)]
         return required, [Hook(each, ["answer", "output"], "A check") for each in functions]
+
+
+def name_of_target(target: Agent | str) -> str:
+    return target.name if isinstance(target, Agent) else target
+
+
+def handoff_tool(target: Agent | str) -> str:
+    return f"handoff_to_{'_'.join(name_of_target(target).split())}"
+
+
+def _handoffs(targets: Sequence[Agent | str], agent: str) -> list[Agent | str]:
+    found = listed(targets, "handoffs")
+    if not all(isinstance(each, Agent | str) for each in found):
+        raise TypeError(f'Agent {agent}: a handoff goes to an Agent, its name, or "human".')
+    if any(isinstance(each, Agent) and each.name == HUMAN for each in found):
+        raise ValueError(
+            f'Agent {agent}: "human" means a person, so no handoff reaches that agent.'
+        )
+    tools = [*map(handoff_tool, [agent, *found])]
+    if len(set(tools)) < len(tools):
+        raise ValueError(f"Agent {agent}: its handoffs name one agent twice, or itself.")
+    return found
+
+
+def _seconds(wait: Duration | None, agent: str) -> float | None:
+    seconds = to_seconds(wait)
+    if wait is not None and not (type(seconds) in (int, float) and 0 < seconds <= TEN_YEARS):
+        raise ValueError(f"Agent {agent}: wait is a timedelta or seconds, above zero.")
+    return None if wait is None else float(seconds)

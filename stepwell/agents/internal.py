@@ -47,6 +47,17 @@ def sub_agent_of(tool: Tool[..., Any]) -> Agent | None:
     return tool.agent if isinstance(tool, AgentTool) else None
 
 
+def agents_named_by(agent: Agent) -> list[Agent]:
+    """Its sub-agents, and those that it was given to hand off to."""
+    below = filter(None, map(sub_agent_of, agent.tools.values()))
+    return [*below, *(each for each in agent.handoffs if isinstance(each, Agent))]
+
+
+def undos_of(agent: Agent) -> dict[str, Tool[..., Any]]:
+    """By the name of the write."""
+    return agent._undos
+
+
 def require_secrets(agent: Agent) -> None:
     """Raises ValueError if one of the agent's webhooks has no secret."""
     for notifier in agent.notifiers:

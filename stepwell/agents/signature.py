@@ -30,6 +30,7 @@ from stepwell.agents.files import File
 from stepwell.agents.hooks import definition_of, docstring_of, open_parameters, signature_of
 from stepwell.agents.nulls import without_nulls
 from stepwell.agents.parameters import SPREAD, field_of, has_opaque_default
+from stepwell.agents.pending import without_pending
 from stepwell.agents.plain_data import result_adapter
 from stepwell.agents.schema import plain_schema
 from stepwell.agents.type_hints import Scope
@@ -135,7 +136,7 @@ class Signature:
             hint = scope.resolve(annotation)
             if theirs := advice.for_envelope(hint) or advice.for_old_pydantic(hint):
                 raise TypeError(f"Tool {self._tool}: {theirs}")
-            return result_adapter(hint)
+            return result_adapter(without_pending(hint))
 
     @contextmanager
     def _explained(self, what: str, instead: str) -> Iterator[None]:

@@ -61,6 +61,7 @@ class Tool(Generic[P, R, Deps]):
         limits: Sequence[Limit] = (),
         not_made_on: Sequence[type[Exception]] = (),
         offered: Function | None = None,
+        undo: Function | None = None,
         signature: Signature | None = None,
     ) -> None:
         self._of_class = isinstance(function, classmethod)
@@ -104,6 +105,7 @@ class Tool(Generic[P, R, Deps]):
         self.offered = (
             None if offered is None else Hook(offered, self._self, f"offered of tool {self.name}")
         )
+        self.undo = undo if isinstance(undo, Tool) else self._hook(undo, "undo", "result")
         self.__doc__ = function.__doc__
         if problem := self._problem():
             raise ValueError(f"Tool {self.name}: {problem}.")
@@ -158,6 +160,10 @@ class Tool(Generic[P, R, Deps]):
         )
 
     def _problem(self) -> str | None:
+        needed = (
+            self.undo.signature.schema.get("required", ()) if isinstance(self.undo, Tool) else ()
+        )
+        lacking = [name for name in needed if name not in (*self.signature.names, "result")]
         problems = {
             "risk must be read, write or write_review": self.risk not in get_args(Risk),
             "a name is 1 to 200 printable characters, with no spaces": not (
@@ -172,6 +178,11 @@ class Tool(Generic[P, R, Deps]):
             and bool(self.reconcile or self.claims),
             "key, lock, limits and not_made_on are for writes": not self.writes
             and bool(self.reserves or self.not_made_on),
+            "undo is for writes": not self.writes and self.undo is not None,
+            "its undo must be a write": isinstance(self.undo, Tool) and not self.undo.writes,
+            f"its undo needs {', '.join(lacking)}, which is neither its argument nor `result`": bool(
+                lacking
+            ),
             "not_made_on is a list of exception classes": not all(
                 isinstance(kind, type) and issubclass(kind, Exception) for kind in self.not_made_on
             ),
@@ -279,6 +290,7 @@ def tool(
     limits: Sequence[Limit] = (),
     not_made_on: Sequence[type[Exception]] = (),
     offered: Function | None = None,
+    undo: Function | None = None,
 ) -> ToolDecorator:
     """Turn a typed function, sync or async, into a tool.
 
@@ -309,6 +321,8 @@ def tool(
         limits: Caps on the tool's writes, over all runs.
         not_made_on: The exceptions that prove that the write did not happen.
         offered: Takes `ctx`, and says whether the tool applies. It is asked once, as a run starts.
+        undo: Reverses the write: a function, or a write tool with its own review, key and the like.
+            It may also take the write's `result`.
     """
     options = dict(locals())
 

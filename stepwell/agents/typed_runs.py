@@ -36,6 +36,8 @@ def with_typed_output(result: Result, agent: str | Gives[Any] | None) -> Result[
     """Raises ValueError if the output does not fit the agent's type."""
     if not isinstance(agent, Agent) or agent.output is None or result.output is None:
         return result
+    if result.agent not in (None, agent.name):  # After a handoff, it has another agent's type.
+        return result
     problems = []
     for reading in _READINGS:
         try:

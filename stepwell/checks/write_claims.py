@@ -58,13 +58,15 @@ class WriteRecord:
     @classmethod
     def of(cls, tool: str, entries: Sequence[ev.Entry]) -> Self:
         record = cls()
+        undone = {entry.undone for entry in entries if isinstance(entry, ev.Told)}
         for entry in entries:
             if isinstance(entry, ev.Said):
                 record.latest = []
             elif isinstance(entry, ev.Observed):
                 record.cited.add(entry.observation.id)
-                if entry.observation.tool == tool:
-                    record._add(entry.observation)
+                if (seen := entry.observation).tool == tool:
+                    stands = (seen.same_as or seen.id) not in undone
+                    record._add(seen if stands else seen.model_copy(update={"status": "error"}))
         if any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries):
             record.shapes.clear()  # Some successful calls may have left the context.
         return record

@@ -28,7 +28,7 @@ from stepwell.masking import Kind, Masker
 from stepwell.prompts.v2.clock import zone_named
 from stepwell.schemas.base import Json, clean
 from stepwell.schemas.errors import RunIdTaken, RunNotFound, StepwellError
-from stepwell.schemas.events import Started
+from stepwell.schemas.events import HandedOff, Started
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.payloads import checked, pack
 from stepwell.schemas.request import (
@@ -41,6 +41,7 @@ from stepwell.schemas.request import (
     same_person,
 )
 from stepwell.schemas.result import Output
+from stepwell.schemas.reviews import Receipt
 from stepwell.schemas.schedules import ScheduleSummary
 from stepwell.schemas.summaries import Conversation, Page, ReviewSummary, RunSummary
 from stepwell.telemetry.caller import traced
@@ -101,6 +102,8 @@ class Client:
     It connects to the database only when it needs to. Use `async with`, or call `close`. Threads
     may share it, each with an event loop of its own.
     """
+
+    _run_class: type[Run[Any]] = Run
 
     def __init__(
         self,
@@ -246,7 +249,12 @@ class Client:
             "model": model,
             "live_reads": live_reads,
         }
-        fields = {"agent": events[0].spec.name, "user": events[0].user, "simulation": wanted}
+        pinned = [e for e in events if isinstance(e, Started | HandedOff) and e.step < from_step]
+        fields = {
+            "agent": (pinned or [events[0]])[-1].spec.name,
+            "user": events[0].user,
+            "simulation": wanted,
+        }
         words = task.text if task and task.text.strip() else "(a fork)"
         return await self._start(fields | {"input": words}, f"fork-{uuid.uuid4().hex[:20]}")
 
@@ -277,7 +285,35 @@ class Client:
         """
         if not run_id or run_id.encode(errors="replace").decode() != run_id:
             raise RunNotFound(run_id)  # Temporal would not say so: it refuses the question.
-        return Run(self.temporal, run_id, self._existing_store, self._open_store, agent)
+        stores = self._existing_store, self._open_store
+        return self._run_class(self.temporal, run_id, *stores, agent, self.task_queue)
+
+    async def resolve(
+        self,
+        ref: str | int,
+        *,
+        result: Any = ...,
+        error: str | None = None,
+        tenant: str | None = None,
+    ) -> Receipt:
+        """Bring the outcome of a call that returned `Pending(ref)`. This needs the workers' database.
+
+        It is safe to repeat. The receipt is `queued` if no call has returned the ref yet, and not
+        `applied` if another outcome came first or the call is over. All of these are recorded.
+
+        Args:
+            result: What the tool would have returned.
+            error: In place of `result`. For a write, it says that it certainly was not made.
+            tenant: Only this tenant's calls. Empty: only those that have none.
+
+        Raises:
+            ValueError: The arguments are malformed, or several tenants have the ref.
+            StepwellError: The database cannot be used, so nothing was kept.
+        """
+        from stepwell.client import callbacks
+
+        callback = callbacks.callback_of(ref, result, error)
+        return await callbacks.resolve(self.temporal, self._open_store(), callback, tenant)
 
     async def runs(
         self,

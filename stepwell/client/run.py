@@ -14,16 +14,13 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowQueryFailedError,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
-    WorkflowUpdateStage,
 )
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from stepwell.agents.files import File
 from stepwell.agents.typed_runs import Gives, with_typed_output
-from stepwell.client import token_stream, uploads
+from stepwell.client import delivery, follow_ups, token_stream, uploads
 from stepwell.client.uploads import Attachable
 from stepwell.history import carried, reader, traces
 from stepwell.history.files import bytes_of, files_in
@@ -38,7 +35,7 @@ from stepwell.schemas.base import Json, Wire, clean
 from stepwell.schemas.errors import RunFailed, RunNotFound, StepwellError
 from stepwell.schemas.events import ChildWaiting, Ended, Event, for_readers
 from stepwell.schemas.payloads import Undecodable, checked, pack, read_payload
-from stepwell.schemas.request import WORKFLOW, Message, User
+from stepwell.schemas.request import TASK_QUEUE, WORKFLOW, Budget, Message, User
 from stepwell.schemas.result import Output, Result, Status
 from stepwell.schemas.reviews import Decision, DecisionKind, Receipt
 from stepwell.schemas.token_stream import Token
@@ -47,15 +44,7 @@ from stepwell.schemas.trace import Step, Trace
 if TYPE_CHECKING:
     from stepwell.store import Store
 
-WORKER_SECONDS = 6
-"""How long a worker has to show itself, before the client goes on without one."""
-
 SIGNAL_SECONDS = 0.5
-JUDGING_SECONDS = 60
-UPDATE_ATTEMPTS = 5
-QUEUED = Receipt(
-    applied=False, queued=True, reason="queued: no worker has judged it yet, but one will"
-)
 
 
 class Run(Generic[Output]):
@@ -74,7 +63,9 @@ class Run(Generic[Output]):
         store: Callable[[], "Store | None"],
         store_for_uploads: Callable[[], "Store"] | None = None,
         agent: str | Gives[Output] | None = None,
+        task_queue: str = TASK_QUEUE,
     ) -> None:
+        self._task_queue = task_queue
         self.id, self._store_for_uploads, self._agent = run_id, store_for_uploads, agent
         self._temporal, self._store = temporal, store
         self._handle = temporal.get_workflow_handle(run_id, result_type=RawValue)
@@ -93,7 +84,7 @@ class Run(Generic[Output]):
         with suppress(RunNotFound):
             if await self._memo_status() != "closed":
                 with suppress(RPCError, WorkflowQueryFailedError):
-                    rpc_timeout = timedelta(seconds=WORKER_SECONDS)
+                    rpc_timeout = timedelta(seconds=delivery.WORKER_SECONDS)
                     answer = await self._handle.query(
                         "status", result_type=RawValue, rpc_timeout=rpc_timeout
                     )
@@ -159,7 +150,7 @@ class Run(Generic[Output]):
         It is read from the history, or from the store once Temporal has dropped that.
         """
         trace = traces.trace_of(self.id, await self._whole())
-        trace.late_commits = await traces.late_commits(trace, self._store)
+        await traces.add_late(trace, self._store)
         return trace
 
     async def step(self, number: int) -> Step:
@@ -305,11 +296,39 @@ class Run(Generic[Output]):
     async def cancel(self, reason: str = "") -> None:
         """Ask the run to stop, and return without waiting for it. `reason` goes in its stop report.
 
-        Calls in flight finish first. Cancelling a run that has ended does nothing.
+        Calls in flight finish first, and a part of an atomic group is undone.
+        Cancelling a run that has ended does nothing.
         """
         await self._describe()
         with self._translate_not_found():
             await self._handle.cancel(reason=reason)
+
+    async def resume(self, *, budget: Budget | None = None) -> "Run[Output]":
+        """Carry a blocked or exhausted run on, as a new run with its goal, its plan and a fresh budget.
+
+        No write is repeated. Resuming the same run again gives the same new run.
+
+        Raises:
+            ValueError: The run has not ended, or has ended in another way.
+        """
+        new = await follow_ups.resume(
+            self._temporal, await self._history(), self._task_queue, budget
+        )
+        return self._another(new, self._agent)
+
+    async def undo(self, writes: Sequence[str] | None = None, *, by: str | None = None) -> "Run":
+        """Start a run that reverses writes of this ended one, latest first, each under review.
+
+        Args:
+            writes: The `call` of each chosen action. By default, all that have an undo.
+            by: Who asks, for the reviewer and the record.
+
+        Raises:
+            ValueError: The run has not ended, or a write has no undo or was undone in the run.
+        """
+        history = await self._history()
+        new = await follow_ups.undo(self._temporal, history, self._task_queue, writes, by)
+        return self._another(new, None)
 
     async def _decide(
         self,
@@ -376,33 +395,15 @@ class Run(Generic[Output]):
             signalling.cancel()
 
     async def _deliver(self, update: str, signal: str, body: Wire) -> Receipt | None:
-        """Send an update, or failing that a signal. None if the run has ended.
+        """None if the run has ended."""
+        receipt = await delivery.deliver(self._handle, update, signal, body)
+        if receipt is None:
+            await self._history()  # Raises if there never was such a run.
+        return receipt
 
-        An update that times out may still apply, which is why the body has an id.
-        """
-        for _ in range(UPDATE_ATTEMPTS):
-            try:
-                return await self._update(update, body)
-            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError from None
-                break
-            except (RPCError, WorkflowUpdateFailedError) as error:
-                if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
-                    break
-                await asyncio.sleep(0.1)  # The server turns updates away as a run continues as new.
-        with suppress(RunNotFound), self._translate_not_found():
-            await self._handle.signal(signal, pack(body))
-            return QUEUED.model_copy()
-        await self._history()  # Raises if there never was such a run.
-        return None
-
-    async def _update(self, name: str, body: Wire) -> Receipt:
-        async with asyncio.timeout(WORKER_SECONDS):
-            accepted = await self._handle.start_update(
-                name, pack(body), wait_for_stage=WorkflowUpdateStage.ACCEPTED, result_type=RawValue
-            )
-        return read_payload(Receipt, await asyncio.wait_for(accepted.result(), JUDGING_SECONDS))
+    def _another(self, run_id: str, agent: str | Gives[Any] | None) -> "Run[Any]":
+        stores = self._store, self._store_for_uploads
+        return type(self)(self._temporal, run_id, *stores, agent, self._task_queue)
 
     async def _still_open(self, status: Status) -> bool:
         """Whether sub-agents' reviews are as listed. A parent hears of a change a moment late."""

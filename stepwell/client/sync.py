@@ -65,10 +65,10 @@ def _iterating(
 
 
 def _starting(
-    method: Callable[Concatenate[Client, P], Awaitable[Run[T]]],
-) -> Callable[Concatenate[_Blocking[Client], P], "SyncRun[T]"]:
+    method: Callable[Concatenate[Target, P], Awaitable[Run[T]]],
+) -> Callable[Concatenate[_Blocking[Target], P], "SyncRun[T]"]:
     @functools.wraps(method)
-    def call(self: _Blocking[Client], /, *args: P.args, **kwargs: P.kwargs) -> SyncRun[T]:
+    def call(self: _Blocking[Target], /, *args: P.args, **kwargs: P.kwargs) -> "SyncRun[T]":
         return SyncRun(_blocking(method)(self, *args, **kwargs), self._thread)
 
     return call
@@ -89,6 +89,8 @@ class SyncRun(_Blocking[Run[Any]], Generic[Output]):
     respond = _blocking(Run.respond)
     message = _blocking(Run.message)
     cancel = _blocking(Run.cancel)
+    resume = _starting(Run.resume)
+    undo = _starting(Run.undo)
 
     def __repr__(self) -> str:
         return repr(self._target)
@@ -128,6 +130,7 @@ class SyncClient(_Blocking[Client]):
 
     start = _starting(Client.start)
     fork = _starting(Client.fork)
+    resolve = _blocking(Client.resolve)
     upload = _blocking(Client.upload)
     uploads_today = _blocking(Client.uploads_today)
     conversation = _blocking(Client.conversation)

@@ -97,6 +97,10 @@ class Redactor:
                 return {"decision": event.decision.model_copy(update={"reviewer": reviewer})}
             case ev.Edited():
                 return {"by": _without_attributes(event.by)}
+            case ev.HandedOff():
+                return {"spec": event.spec.model_copy(update={"instructions": ""})}
+            case ev.Replied():
+                return {"problems": event.problems and [BLANK] * len(event.problems)}
             case ev.UnknownEvent():
                 return {"fields": {}}
             case (
@@ -133,6 +137,13 @@ class Redactor:
                 | ev.Continued()
                 | ev.Stopping()
                 | ev.Ended()
+                | ev.CallPending()
+                | ev.CallbackExpected()
+                | ev.CallbackReceived()
+                | ev.UndoStarted()
+                | ev.Undone()
+                | ev.NotUndone()
+                | ev.UndoEnded()
             ):
                 return {}
             case _:

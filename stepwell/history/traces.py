@@ -21,7 +21,7 @@ from stepwell.loop.waits import waits_of
 from stepwell.schemas import jobs
 from stepwell.schemas.continue_as_new import Handover, TextPage
 from stepwell.schemas.errors import RunNotFound
-from stepwell.schemas.events import CommittedLate, Delegated, Started, for_readers
+from stepwell.schemas.events import Delegated, Started, for_readers
 from stepwell.schemas.payloads import read_payload, unpack
 from stepwell.schemas.result import Usage
 from stepwell.schemas.run import RunState
@@ -152,20 +152,21 @@ def trace_of(run_id: str, record: History) -> Trace:
     )
 
 
-async def late_commits(trace: Trace, store: Callable[[], "Store | None"]) -> list[CommittedLate]:
-    """The writes that returned after the run's end. A store that is down gives none.
+async def add_late(trace: Trace, store: Callable[[], "Store | None"]) -> None:
+    """Add the writes and callbacks that came after the run's end. A store that is down gives none.
 
-    They are looked for only where a write was in doubt or in flight.
+    They are looked for only where a write was in doubt or in flight, or a call was pending.
     """
     kinds = {event.type for event in trace.events}
-    ended = trace.status not in ("running", "waiting")
-    if not ended or ("write_started" if trace.result is None else "write_doubted") not in kinds:
-        return []
-    from stepwell.store import StoreError
+    in_doubt = ("write_started" if trace.result is None else "write_doubted") in kinds
+    if trace.status in ("running", "waiting") or not (in_doubt or "call_pending" in kinds):
+        return
+    from stepwell.store import StoreError, callbacks
 
     with suppress(StoreError):
-        return await opened.late_commits(trace.run_id) if (opened := store()) else []
-    return []
+        if opened := store():
+            trace.late_commits = await opened.late_commits(trace.run_id)
+            trace.late_callbacks = await callbacks.after_end(opened.database, trace.run_id)
 
 
 def _text(value: object) -> str | None:

@@ -1,5 +1,6 @@
 """Chooses a run's next move. It reads only the `RunState`, so a run can resume at any point."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -7,13 +8,18 @@ from stepwell.loop.context import carried_by
 from stepwell.loop.rules import (
     answers,
     budgets,
+    callbacks,
     compaction,
+    handoffs,
     held_writes,
+    interim,
     model_reply,
     recovery,
     shown_messages,
     stop_conditions,
     store_sync,
+    timers,
+    undo,
     user_input,
     writes,
 )
@@ -27,6 +33,13 @@ class RecordEvent:
     """Record an event that follows from the run as it stands."""
 
     event: ev.Event
+
+
+@dataclass(frozen=True)
+class ApplyRule:
+    """Record the events that a rule finds in the run as it stands."""
+
+    rule: Callable[[RunState], Iterable[ev.Event]]
 
 
 @dataclass(frozen=True)
@@ -125,6 +138,32 @@ class ReconcileWrite:
 
 
 @dataclass(frozen=True)
+class ExpectCallback:
+    """Tell the store that a pending call's ref leads to this run."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True)
+class ApplyCallback:
+    """Make a pending call's result of its callback."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True)
+class HandOff:
+    """Load the agent that the model has passed the conversation to."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True)
+class ReplyWhileWaiting:
+    """Answer the messages that have come during a wait."""
+
+
+@dataclass(frozen=True)
 class SyncReservations:
     """Tell the store what the run has settled, and which reviews of reserved writes are open."""
 
@@ -151,6 +190,7 @@ class Finish:
 
 Move = (
     RecordEvent
+    | ApplyRule
     | ReadMessage
     | ShowMessages
     | RunIntake
@@ -166,6 +206,10 @@ Move = (
     | SimulateCall
     | SkipReviews
     | ReconcileWrite
+    | ExpectCallback
+    | ApplyCallback
+    | HandOff
+    | ReplyWhileWaiting
     | SyncReservations
     | CheckAnswer
     | Reflect
@@ -175,13 +219,40 @@ Move = (
 
 
 def next_move(run: RunState) -> Move:
-    move = _next_move(run)
+    move = _next_for_callbacks(run) or _next_for_undo(run) or _next_move(run)
+    if isinstance(move, Sleep):
+        move = _next_while_waiting(run)
     if run.other_waits and not run.stopping and store_sync.state(run).failures:
         return move
     # An approved write need not wait for the store to hear that its review has closed.
     at_rest = isinstance(move, Sleep | Finish) or not run.calls
     due = store_sync.is_due(run) if at_rest else store_sync.has_settlements(run)
     return SyncReservations() if due else move
+
+
+def _next_for_callbacks(run: RunState) -> Move | None:
+    if call := callbacks.to_apply(run):
+        return ApplyCallback(call)
+    call = callbacks.to_expect(run)
+    return ExpectCallback(call) if call else None
+
+
+def _next_for_undo(run: RunState) -> Move | None:
+    if undo.has_outcome(run):
+        return ApplyRule(undo.record_outcome)
+    if run.stopping or run.draft:
+        return ApplyRule(undo.start) if undo.is_due(run) else None
+    if run.undoing and undo.unwanted_calls(run):
+        return ApplyRule(undo.close_unwanted_calls)
+    if run.undoing and not (run.calls or run.reviews or run.other_waits):
+        return ApplyRule(undo.next_step)
+    return None
+
+
+def _next_while_waiting(run: RunState) -> Move:
+    if interim.unanswered(run):
+        return ReplyWhileWaiting()
+    return ApplyRule(timers.interrupted) if run.unread and timers.open_timer(run) else Sleep()
 
 
 def _next_move(run: RunState) -> Move:
@@ -196,6 +267,8 @@ def _next_move(run: RunState) -> Move:
         return ShowMessages()
     if run.other_waits:
         return Sleep()
+    if call := handoffs.due(run):
+        return HandOff(call)
     if run.simulation and (run.reviews or run.calls):
         due = (call for call in run.calls if call.phase not in ("done", "twin"))
         return SkipReviews() if run.reviews else SimulateCall(next(due))

@@ -12,7 +12,7 @@ from stepwell.schemas.waits import PERSON, Wait
 
 
 def waits_of(run: RunState) -> list[Wait]:
-    waits = [*map(_for_review, run.pending_reviews), *run.other_waits]
+    waits = [*map(_for_review, run.pending_reviews), *run.other_waits, *(run.child_waits or ())]
     if child := run.child:
         waits.append(
             Wait(

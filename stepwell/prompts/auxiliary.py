@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from stepwell.loop import context
-from stepwell.loop.rules.model_reply import describe
+from stepwell.loop.rules.describe import describe
 from stepwell.loop.state import short_form
 from stepwell.prompts.messages import Prompt, UserMessage
 from stepwell.prompts.parts import spec_of

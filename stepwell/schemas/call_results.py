@@ -1,4 +1,4 @@
-"""What the gate and a tool's activity answer: one of four outcomes."""
+"""What the gate and a tool's activity answer: one of five outcomes."""
 
 from typing import Annotated, Literal
 
@@ -49,6 +49,17 @@ class ToolReturned(_Outcome):
     notes: list[Noted] | None = None
     hold: Hold | None = None
     """A person must see the observation before the model does."""
+    for_undo: Json | None = None
+    """`{"value": the result}`, if the write's undo takes it."""
+
+
+class ToolPending(_Outcome):
+    """The tool has handed the work over, and a callback will bring the outcome."""
+
+    outcome: Literal["pending"] = "pending"
+    ref: str
+    expires_after: float
+    notes: list[Noted] | None = None
 
 
 class NothingDone(_Outcome):
@@ -86,6 +97,7 @@ class SkippedAfterReset(_Outcome):
 
 
 CallResult = Annotated[
-    ToolReturned | NothingDone | WriteInDoubt | SkippedAfterReset, Field(discriminator="outcome")
+    ToolReturned | ToolPending | NothingDone | WriteInDoubt | SkippedAfterReset,
+    Field(discriminator="outcome"),
 ]
 CALL_RESULT: TypeAdapter[CallResult] = TypeAdapter(CallResult)

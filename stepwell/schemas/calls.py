@@ -129,6 +129,10 @@ class Action(WriteRef):
     at: AwareDatetime | None = None
     repeat: bool | None = None
     """The run had made a write with the same arguments before."""
+    undone: bool = False
+    """It has since been reversed."""
+    undoes: str | None = None
+    """The key of the write that this one reverses."""
 
 
 class Unsettled(WriteRef):
@@ -145,6 +149,8 @@ class LateCommit(WriteRef):
     attempt: int
     result: str
     idempotent: bool = False
+    reservation: Reservation | None = None
+    """Set if the store has not been told."""
 
 
 Stage = Literal["input", "arguments", "observation", "answer"]

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from stepwell.schemas.base import Wire
+from stepwell.schemas.callbacks import Callback
 from stepwell.schemas.calls import Blob, LateCommit
 from stepwell.schemas.events import Event
 from stepwell.schemas.jobs import Job
@@ -21,6 +22,8 @@ class Handover(Wire):
     """Events that no activity has carried yet."""
     inbox: list[Message] = Field(default_factory=list)
     late: list[LateCommit] = Field(default_factory=list)
+    callbacks: list[Callback] | None = None
+    """Those that were sent to the run itself, and have not been applied."""
     was_reset: bool = False
     reset_unexamined: bool | None = None
     """The run has yet to look at what it wrote before that reset."""

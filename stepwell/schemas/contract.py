@@ -8,14 +8,20 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import core_schema
 
 from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.cases import Case
 from stepwell.schemas.notices import Notice
-from stepwell.schemas.request import Message, Request
+from stepwell.schemas.request import Message, Request, ResumeRequest, UndoRequest
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, Receipt
 from stepwell.schemas.trace import Step, Trace
 
 READ: list[type[Wire]] = [Request, Message, Decision, Case]
+OTHER_BODIES: dict[str, type[Wire]] = {
+    "resolve": Resolution,
+    "resume": ResumeRequest,
+    "undo": UndoRequest,
+}
 WRITTEN: list[type[Wire]] = [Receipt, Status, Result, Notice, Trace, Step]
 
 
@@ -39,6 +45,8 @@ def _schema(kind: type[Wire], mode: JsonSchemaMode) -> Json:
 def schemas() -> dict[str, Json]:
     found = {kind.__name__.lower(): _schema(kind, "validation") for kind in READ}
     found |= {kind.__name__.lower(): _schema(kind, "serialization") for kind in WRITTEN}
+    for name, kind in OTHER_BODIES.items():
+        found[name] = _schema(kind, "validation")
     required = [name for name in found["decision"]["required"] if name != "decision"]
     found["decision-signal"] = found["decision"] | {"title": "DecisionSignal", "required": required}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

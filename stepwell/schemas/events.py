@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, Field, TypeAdapter, model_serializer, model_
 from pydantic.json_schema import SkipJsonSchema
 
 from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.callbacks import Arrival, CallbackVerdict, PendingCall
 from stepwell.schemas.calls import (
     Action,
     Blob,
@@ -37,6 +38,7 @@ from stepwell.schemas.reviews import (
 )
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Change, State
+from stepwell.schemas.undo import GroupWrite, UndoOf
 from stepwell.schemas.waits import Wait
 
 Purpose = Literal["step", "intake", "summary", "reflect", "interim"]
@@ -123,6 +125,8 @@ class Started(Stamped):
     """The caller's trusted data."""
     conversation: str | None = None
     """The id of the conversation's first run, if this is a later one."""
+    undoes_chosen: bool | None = None
+    """The run only undoes writes that a person has chosen, whatever their groups."""
     spec: AgentSpec
     budget: Budget
 
@@ -233,6 +237,7 @@ class CallIssued(Stamped):
     type: Literal["call_issued"] = "call_issued"
     call: Call
     reason: str
+    undoes: UndoOf | None = None
 
 
 class Gated(Stamped):
@@ -299,6 +304,8 @@ class Told(Stamped):
     """Prompt version 1 leaves out the reply before this."""
     missed_call: str | None = None
     """The alias of a tool which that reply called in its text, where no call runs."""
+    undone: str | None = None
+    """The call whose write has been undone."""
 
 
 class Noted(Stamped):
@@ -480,6 +487,8 @@ class Acted(Stamped):
     type: Literal["acted"] = "acted"
     action: Action
     unstored: Settlement | None = None
+    group_write: GroupWrite | None = None
+    """Set if its tool has an undo, or is in an atomic group."""
 
 
 class CommittedLate(Stamped):
@@ -500,11 +509,13 @@ class Delegated(Stamped):
 
 
 class ChildWaiting(Stamped):
-    """The reviews that are open in the child run, and below it, have changed."""
+    """What the child run, or one below it, is waiting for has changed."""
 
     type: Literal["child_waiting"] = "child_waiting"
     run_id: str
     reviews: list[PendingReview]
+    waits: list[Wait] | None = None
+    """Its callbacks, timers and outages."""
 
 
 class Returned(Stamped):
@@ -617,6 +628,11 @@ class Inherited(Stamped):
     """Their fingerprints."""
     carried: Carried | None = None
     """What comes before `entries`. `Run.trace` puts it there, if it can read the store."""
+    group_writes: list[GroupWrite] | None = None
+    resumed: bool | None = None
+    """It goes on with the same task, on a fresh budget."""
+    made: dict[str, str] | None = None
+    """For a resumed run: the tool of each write that it must not repeat, by fingerprint."""
 
 
 class CarriedLoaded(Stamped):
@@ -632,6 +648,7 @@ class ResetNoticed(Stamped):
     type: Literal["reset_noticed"] = "reset_noticed"
     made: list[Action] = Field(default_factory=list)
     unsettled: list[Unsettled] = Field(default_factory=list)
+    group_writes: list[GroupWrite] | None = None
 
 
 class Continued(Stamped):
@@ -648,6 +665,89 @@ class Stopping(Stamped):
     type: Literal["stopping"] = "stopping"
     status: Ending
     stop: StopReport
+
+
+class CallPending(Stamped):
+    """A tool has handed its work over, and a callback will bring the outcome."""
+
+    type: Literal["call_pending"] = "call_pending"
+    pending: PendingCall
+
+
+class CallbackExpected(Stamped):
+    """The store now leads from a ref to this run."""
+
+    type: Literal["callback_expected"] = "callback_expected"
+    call: str
+
+
+class CallbackReceived(Stamped):
+    """A callback was applied, kept or refused. Its content is in the call's observation."""
+
+    type: Literal["callback_received"] = "callback_received"
+    arrival: Arrival
+    verdict: CallbackVerdict
+    reason: str
+    call: str | None = None
+
+
+class UndoStarted(Stamped):
+    """The runtime begins to undo writes. The model is not asked until that is over."""
+
+    type: Literal["undo_started"] = "undo_started"
+    reason: str
+    then: Stopping | None = None
+    """The stop that has to wait for it."""
+    of: str | None = None
+    """The ended run that made the writes. This one does nothing else."""
+
+
+class Undone(Stamped):
+    """A write has been reversed, which frees its key."""
+
+    type: Literal["undone"] = "undone"
+    key: str
+    call: str
+    tool: str
+    by: str
+    """The call that reversed it, or the person who did."""
+    unstored: Settlement | None = None
+
+
+class NotUndone(Stamped):
+    """Writes that should have been undone stand."""
+
+    type: Literal["not_undone"] = "not_undone"
+    keys: list[str]
+    writes: list[str]
+    """Each in short."""
+    reason: str
+
+
+class UndoEnded(Stamped):
+    """Nothing is left to undo."""
+
+    type: Literal["undo_ended"] = "undo_ended"
+
+
+class HandedOff(Stamped):
+    """The run goes on as another agent, which this pins."""
+
+    type: Literal["handed_off"] = "handed_off"
+    call: str
+    previous: str
+    spec: AgentSpec
+    budget: Budget
+
+
+class Replied(Stamped):
+    """The user's messages were answered during a wait. They are still read once it is over."""
+
+    type: Literal["replied"] = "replied"
+    messages: list[str]
+    text: str | None = None
+    """Absent if no reply could be given."""
+    problems: list[str] | None = None
 
 
 class Ended(Stamped):
@@ -705,6 +805,15 @@ _KnownEvent = (
     | Continued
     | ResetNoticed
     | Stopping
+    | CallPending
+    | CallbackExpected
+    | CallbackReceived
+    | UndoStarted
+    | Undone
+    | NotUndone
+    | UndoEnded
+    | HandedOff
+    | Replied
     | Ended
 )
 Event = Annotated[

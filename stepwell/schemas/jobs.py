@@ -7,7 +7,8 @@ from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.call_results import CallResult
-from stepwell.schemas.calls import Action, Call, Firing
+from stepwell.schemas.callbacks import Arrival, Callback, PendingCall
+from stepwell.schemas.calls import Action, Call, Firing, Unsettled
 from stepwell.schemas.events import (
     Carried,
     Entry,
@@ -21,12 +22,13 @@ from stepwell.schemas.events import (
 )
 from stepwell.schemas.files import Attachment, FileRef
 from stepwell.schemas.outages import Outage
-from stepwell.schemas.request import ImportedTurn, Request, Simulation, User
+from stepwell.schemas.request import ImportedTurn, Request, Simulation, UndoRequest, User
 from stepwell.schemas.reservations import MadeWrite, Reservation, Settlement
 from stepwell.schemas.result import Spend
 from stepwell.schemas.reviews import Hold, RelatedReview, Rule
 from stepwell.schemas.run import Clearance
 from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.undo import UndoOf
 
 TOOL = "tool:"
 START = "stepwell.start"
@@ -40,6 +42,10 @@ MODEL = "stepwell.model"
 GATE = "stepwell.gate"
 RECONCILE = "stepwell.reconcile"
 SYNC_RESERVATIONS = "stepwell.sync_reservations"
+EXPECT_CALLBACK = "stepwell.expect_callback"
+APPLY_CALLBACK = "stepwell.apply_callback"
+RESUME = "stepwell.resume"
+PREPARE_UNDO = "stepwell.prepare_undo"
 COLLECT = "stepwell.collect"
 BEFORE_RESET = "stepwell.before_reset"
 SIMULATION = "stepwell.simulation"
@@ -64,6 +70,8 @@ HOLDERS_QUERY = "stepwell.holders"
 RECHECK_SIGNAL = "stepwell.recheck"
 CHILD_SIGNAL = "stepwell.child"
 LATE_SIGNAL = "stepwell.late"
+STORED_CALLBACK = "stepwell.callback"
+"""A signal or an update that names a callback in the store."""
 SHOW_SIGNAL = "stepwell.show"
 
 
@@ -180,6 +188,14 @@ class EarlierRun(Wire):
     times: dict[int, datetime] | None = None
     files: list[FileRef] | None = None
     """In an eval, those that came with the input."""
+    to_settle: list[Unsettled] | None = None
+    """For an undo, the writes that the ended run left in doubt."""
+
+
+class PrepareUndoJob(Job):
+    """Asks for the writes of an ended run that are to be undone."""
+
+    request: UndoRequest
 
 
 class ScreenJob(Job):
@@ -255,6 +271,27 @@ class CallJob(Job):
     hidden: bool | None = None
     """The tool was not offered in this run."""
     files_taken: int | None = None
+    undoes: UndoOf | None = None
+
+
+class ExpectCallbackJob(Job):
+    """Tells the store which run a ref leads to."""
+
+    user: User
+    pending: PendingCall
+
+
+class Arrivals(Wire):
+    """The callbacks that came before the run expected them. The first one counts."""
+
+    arrivals: list[Arrival]
+
+
+class ApplyCallbackJob(CallJob):
+    """Asks for a callback's content as the call's result."""
+
+    callback: Callback
+    pending: PendingCall
 
 
 class BeforeResetJob(Job):
@@ -313,6 +350,8 @@ class Reconciled(Wire):
     """The write's reservation could not be read."""
     in_flight_until: datetime | None = None
     """By its reservation, an attempt may be under way until then, so a no does not count yet."""
+    pending: PendingCall | None = None
+    """Its tool returned `Pending`, and the callback has come or still may."""
 
 
 class WatchedReview(Wire):
@@ -358,6 +397,9 @@ class CheckJob(Job):
     """The tools that have a write in doubt."""
     time_told: datetime | None = None
     earlier_runs: list[str] | None = None
+    previous_agents: list[str] | None = None
+    extra: list[Entry] | None = None
+    """Set for an interim reply, as in its model's job."""
 
 
 class CheckResult(Wire):

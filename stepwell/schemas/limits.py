@@ -85,6 +85,21 @@ SUB_AGENT_DEPTH = 3
 CHILD_REVIEW_BYTES = 200 * KB
 """How much of a sub-agent's open reviews its parent is sent."""
 
+# Long processes
+
+REF_CHARACTERS = 256
+CALLBACK_BYTES = MB
+EARLY_CALLBACKS, EARLY_CALLBACK_BYTES = 20, 384 * KB
+"""Of those sent to a run itself, while no call has returned their ref."""
+PENDING_CALLS = 200
+"""How many a run remembers, to tell a repeated or late callback."""
+GROUP_WRITES = 200
+"""Past this many, a run forgets those that it can have no need to undo."""
+UNDO_RESULT_BYTES = 32 * KB
+HANDOFFS = 6
+REPLIES = 20
+"""The latest interim replies, in the status and the result."""
+
 # Staying within Temporal's limits
 
 TASK_INPUT_BYTES = 2 * MB

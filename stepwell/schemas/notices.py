@@ -5,18 +5,25 @@ from typing import Literal
 
 from stepwell.schemas.base import Wire
 from stepwell.schemas.jobs import Job
-from stepwell.schemas.result import Ending, StopReport
+from stepwell.schemas.result import Ending, InterimReply, StopReport
 from stepwell.schemas.reviews import Closure, PendingReview
 
 NOTICE_WORKFLOW = "StepwellNotice"
 
 
 class Notice(Wire):
-    """What a notifier is told: a review opened, escalated or closed, or a run ended."""
+    """What a notifier is told: of a review, a reply during a wait, a handoff to a person, or an end."""
 
     id: str
     """The same on every delivery of this notice."""
-    type: Literal["review.opened", "review.escalated", "review.closed", "run.ended"]
+    type: Literal[
+        "review.opened",
+        "review.escalated",
+        "review.closed",
+        "run.replied",
+        "run.handed_off",
+        "run.ended",
+    ]
     at: datetime
     seq: int
     """Orders the notices of one run, which may arrive in any order."""
@@ -30,6 +37,7 @@ class Notice(Wire):
     by: list[str] | None = None
     status: Ending | None = None
     stop: StopReport | None = None
+    reply: InterimReply | None = None
 
 
 class NotifyJob(Job):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
 from stepwell.schemas import limits
 from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, dumps, size
@@ -33,6 +33,7 @@ def _small_context(context: Json) -> Json:
 
 CallerContext = Annotated[Json, AfterValidator(_small_context)]
 Words = Annotated[str, AfterValidator(_within_limit)]
+RunId = Annotated[str, Field(min_length=1, max_length=1000)]
 Count = Annotated[int, Field(gt=0, le=2**53, strict=True)]
 
 
@@ -128,7 +129,7 @@ class Request(Inbound):
     input: Words
     user: User
     budget: Budget | None = None
-    after: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    after: RunId | None = None
     """An ended run of the same user, which this one continues."""
     simulation: Simulation | None = None
     context: CallerContext | None = Field(default=None, exclude_if=absent)
@@ -148,6 +149,35 @@ class Request(Inbound):
             raise ValueError("a simulation takes no after")
         if self.history and (self.after or self.simulation):
             raise ValueError("history begins a conversation, so it does not go with after")
+        return self
+
+
+class ResumeRequest(Inbound):
+    """The argument of an `AgentRun` workflow that carries a blocked or exhausted run on."""
+
+    agent: Name
+    user: User
+    resume: RunId
+    budget: Budget | None = None
+
+
+class UndoRequest(Inbound):
+    """The argument of an `AgentRun` workflow that reverses writes of an ended run, under review."""
+
+    agent: Name
+    user: User
+    """The user of that run."""
+    undo: RunId
+    writes: Annotated[list[Name], Field(min_length=1, max_length=1000)] | None = None
+    """Their `call` ids. By default, all that have an undo."""
+    partial: StrictBool = False
+    """In place of `writes`: what the run left of its atomic groups."""
+    requested_by: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_choice(self) -> Self:
+        if self.writes and self.partial:
+            raise ValueError("give writes or partial, not both")
         return self
 
 

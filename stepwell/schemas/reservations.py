@@ -29,6 +29,8 @@ class Settlement(Wire):
     made: bool
     result: str | None = None
     unverified: bool | None = None
+    undone: bool | None = None
+    """It was made, and has been reversed."""
 
 
 class WriteRecord(Wire):

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, cast
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 from typing_extensions import TypeVar
 
 from stepwell.schemas.base import Wire
@@ -39,6 +39,8 @@ StopReason = Literal[
     "content_filter",
     "context_overflow",
     "store_unavailable",
+    "handoff",
+    "not_undone",
 ]
 
 
@@ -90,6 +92,17 @@ class StopReport(Wire):
     """What to do next."""
     who: Literal["user", "reviewer", "operator"] | None = None
     """Who should do it."""
+    summary: str | None = None
+    """For the person who takes over in a handoff. Code writes it from the record."""
+
+
+class InterimReply(Wire):
+    """What the run told its user while it was waiting. It has passed the answer checks."""
+
+    text: str
+    messages: list[str]
+    """The ids of the messages that it answers."""
+    at: AwareDatetime
 
 
 class UnreadMessage(Wire):
@@ -111,6 +124,7 @@ class Status(Wire):
     state: State = Field(default_factory=State)
     usage: Usage = Field(default_factory=Usage)
     stop: StopReport | None = None
+    replies: list[InterimReply] = Field(default_factory=list)
 
 
 class Result(Wire, Generic[Output]):
@@ -134,3 +148,6 @@ class Result(Wire, Generic[Output]):
     unread_messages: list[UnreadMessage] = Field(default_factory=list)
     usage: Usage
     stop: StopReport
+    replies: list[InterimReply] = Field(default_factory=list)
+    agent: str | None = None
+    """The agent that had the conversation last, if there was a handoff."""

@@ -13,7 +13,7 @@ from stepwell.schemas.request import Count, User, absent
 DecisionKind = Literal["approve", "reject", "edit", "respond"]
 DECISIONS: tuple[DecisionKind, ...] = get_args(DecisionKind)
 ReviewKind = Literal["action", "outcome", "question"]
-Subject = Literal["call", "input", "observation", "answer"]
+Subject = Literal["call", "input", "observation", "answer", "undo"]
 Closure = Literal["approved", "rejected", "edited", "responded", "expired", "abandoned"]
 
 
@@ -62,6 +62,8 @@ class ShownMessage(Wire):
     text: str | None = None
     """Absent if a guardrail blocked it."""
     files: list[FileRef] | None = None
+    held: bool | None = None
+    """A person must see it before the model does."""
 
 
 class LimitUse(Wire):
@@ -128,11 +130,14 @@ class PendingReview(Wire):
     """Exactly what will run: validated, with defaults filled in."""
     reason: str
     subject: Subject = "call"
-    """Other than `call`: a guardrail or a check holds back the text in `content`."""
+    """`undo`: this write could not be undone, and `happened` says whether a person has reversed
+    it. Else other than `call`: a guardrail or a check holds back the text in `content`."""
     content: str | None = None
     call: str | None = None
     key: str | None = None
     """For an `outcome` review, the write's idempotency key."""
+    undoes: str | None = None
+    """For the subject `undo`, the key of the write that stands."""
     late_result: str | None = None
     """For an `outcome` review, what the tool returned after its deadline."""
     evidence: list[Evidence] = Field(default_factory=list)
@@ -205,11 +210,11 @@ class Decision(Inbound):
 
 
 class Receipt(Wire):
-    """What became of a decision."""
+    """What became of a decision, a message or a callback."""
 
     applied: bool
     reason: str
     queued: bool = False
-    """No worker answered. Temporal holds the decision, and it will be judged when one is back."""
+    """It is kept, and will be judged: no worker answered, or a callback came before its call."""
     run_id: str | None = None
-    """Set if the review is a sub-agent's: the run to send the decision to."""
+    """The sub-agent's run to send a decision to, or the run that a callback's ref led to."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from stepwell.schemas.base import Json, Wire
+from stepwell.schemas.callbacks import PendingCall
 from stepwell.schemas.calls import Action, Call, Evidence, Observation, Unsettled
 from stepwell.schemas.events import (
     FORMAT_1_TYPES,
@@ -14,22 +15,25 @@ from stepwell.schemas.events import (
     Edited,
     Entry,
     FilesReceived,
+    NotUndone,
     ResetNoticed,
     Started,
     Stopping,
+    UndoStarted,
     Withheld,
     WriteDoubted,
 )
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.request import Budget, Simulation, User
 from stepwell.schemas.reservations import Reservation, Settlement
-from stepwell.schemas.result import Result, Usage
+from stepwell.schemas.result import InterimReply, Result, Usage
 from stepwell.schemas.reviews import Approval, Basis, Hold, PendingReview, Receipt, ShownMessage
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import State
+from stepwell.schemas.undo import GroupWrite, UndoOf, UndoOutcome
 from stepwell.schemas.waits import Wait
 
-Phase = Literal["new", "twin", "review", "ready", "started", "doubt", "done"]
+Phase = Literal["new", "twin", "review", "ready", "started", "pending", "doubt", "done"]
 """Where a call stands. `loop/reducer/phases.py` has the transitions."""
 
 
@@ -71,6 +75,10 @@ class OpenCall(Wire):
     reservation: Reservation | None = None
     """Of its latest attempt."""
     deferrals: int | None = None
+
+    @property
+    def undoes(self) -> UndoOf | None:
+        return self.issued.undoes if self.issued else None
 
 
 class RecentWrite(Wire):
@@ -142,6 +150,22 @@ class Ledger(Wire):
     sync: StoreSync | None = None
     doubted_below: list[str] | None = None
     """The tools whose writes a sub-agent found in doubt, in other runs."""
+    made_before_resume: dict[str, str] | None = None
+    """The tool of each write of the run that this one resumes, by fingerprint."""
+    group_writes: list[GroupWrite] | None = None
+    """Those that have an undo or are in an atomic group, and stand. Oldest first."""
+    undo_outcome: UndoOutcome | None = None
+    """Of the undo that is under way, or has just ended."""
+    undone: dict[str, int] | None = None
+    """How often each write has been undone, by fingerprint."""
+    not_undone: list[NotUndone] | None = None
+
+
+class PreviousAgent(Wire):
+    """An agent that has handed the run off."""
+
+    name: str
+    notifiers: int
 
 
 class Progress(Wire):
@@ -158,7 +182,7 @@ class Progress(Wire):
 
 
 class _Pinned(Wire):
-    """What is fixed when the run starts."""
+    """What is fixed when the run starts. A handoff changes only `spec` and `budget`."""
 
     run_id: str
     origin: str
@@ -184,6 +208,7 @@ class _Conversation(Wire):
     warned: bool = False
     """The model has been told that its budget is nearly gone."""
     earlier_runs: list[str] = Field(default_factory=list)
+    previous_agents: list[PreviousAgent] | None = None
 
 
 class _UserInput(Wire):
@@ -202,6 +227,9 @@ class _UserInput(Wire):
     received: list[FilesReceived] | None = None
     """The files whose words have not been read yet."""
     files_taken: int | None = None
+    replies: list[InterimReply] | None = None
+    replied: list[str] | None = None
+    """The unread messages that have had an interim reply, or can have none."""
 
 
 class _Calls(Wire):
@@ -217,6 +245,11 @@ class _Calls(Wire):
     """The tools that have given evidence, in this run or those it continues."""
     setbacks: dict[str, str] = Field(default_factory=dict)
     """For each tool whose latest call failed, why."""
+    pending_calls: list[PendingCall] | None = None
+    """Also those that are over."""
+
+    def pending_call(self, call_id: str) -> PendingCall | None:
+        return next((each for each in self.pending_calls or () if each.call == call_id), None)
 
     def open_call(self, call_id: str | None) -> OpenCall | None:
         return next((each for each in self.calls if each.call.id == call_id), None)
@@ -232,7 +265,10 @@ class _Waits(Wire):
     child: Delegated | None = None
     child_ended_at: AwareDatetime | None = None
     child_reviews: list[PendingReview] = Field(default_factory=list)
+    child_waits: list[Wait] | None = None
     other_waits: list[Wait] = Field(default_factory=list)
+    timer_seconds: float | None = None
+    """How long the model has waited for, in all."""
 
     @property
     def pending_reviews(self) -> list[PendingReview]:
@@ -246,6 +282,7 @@ class _Ending(Wire):
     """The way to the result, in order."""
 
     draft: Draft | None = None
+    undoing: UndoStarted | None = None
     stopping: Stopping | None = None
     result: Result | None = None
 

@@ -7,8 +7,11 @@ from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.request import Budget
+from stepwell.schemas.undo import UndoSpec
 
 Risk = Literal["read", "write", "write_review"]
+
+HUMAN = "human"
 
 PROMPT_VERSION = 2
 """What new runs pin."""
@@ -42,6 +45,9 @@ class ToolSpec(Wire):
     """It goes back to observations that are out of the model's sight."""
     hidden: bool | None = None
     """The user lacks its roles, or its `offered` said no. The model is not shown it."""
+    undo: UndoSpec | None = None
+    handoff: str | None = None
+    """The agent, or `human`, that a call to this tool passes the conversation to."""
 
     @property
     def writes(self) -> bool:
@@ -93,6 +99,10 @@ class AgentSpec(Wire):
     stream: bool = False
     prompt_version: int = 1
     rules_version: int | None = None
+    wait: float | None = None
+    """The most seconds that the model may wait for, in all."""
+    atomic: list[list[str]] | None = None
+    reply_while_waiting: bool | None = None
 
     @property
     def offered(self) -> list[ToolSpec]:

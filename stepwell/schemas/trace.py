@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
-from stepwell.schemas.events import CommittedLate, Event
+from stepwell.schemas.events import CallbackReceived, CommittedLate, Event
 from stepwell.schemas.request import Simulation
 from stepwell.schemas.result import Interruption, Result, RunStatus, Usage
 from stepwell.schemas.reviews import PendingReview
@@ -57,6 +57,8 @@ class Trace(Wire):
     events: list[Event]
     late_commits: list[CommittedLate] = Field(default_factory=list)
     """Writes that returned after the run had ended. Only the store has them."""
+    late_callbacks: list[CallbackReceived] = Field(default_factory=list)
+    """Likewise, the callbacks that came after its end."""
     earlier_execution: str | None = None
     """Set if the trace is of one history file, and the run's first events are in another."""
     later_execution: str | None = None

@@ -3,6 +3,7 @@
 import json
 from base64 import b64decode, b64encode
 from datetime import datetime
+from typing import TypeVar
 
 from pydantic_core import PydanticSerializationError
 
@@ -16,6 +17,8 @@ from stepwell.schemas.reservations import Release, WriteRecord
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.token_stream import Batch
 from stepwell.store.errors import StoreError
+
+W = TypeVar("W", bound=Wire)
 
 _SEALED_TEXT, _SEALED_BYTES = "sealed:", b"\xff"
 """Neither JSON nor UTF-8 can begin so, and so plain and encrypted rows can stand side by side."""
@@ -53,6 +56,9 @@ class Codec:
 
     def late_commit(self, body: str) -> LateCommit:
         return LateCommit.model_validate_json(self._plain(body))
+
+    def read(self, kind: type[W], body: str) -> W:
+        return kind.model_validate_json(self._plain(body), extra="ignore")
 
     def note(self, body: str) -> Note:
         return Note.model_validate_json(self._plain(body))

@@ -215,6 +215,10 @@ def _closed(into: Projection, event: ev.ReviewClosed) -> None:
         into.run.open_reviews -= 1
 
 
+def _handed_off(into: Projection, event: ev.HandedOff) -> None:
+    into.run.agent = label(event.spec.name)
+
+
 def _ended(into: Projection, event: ev.Ended) -> None:
     """The totals come from the result, which is right even if early events were lost."""
     run, result, usage = into.run, event.result, event.result.usage
@@ -241,5 +245,6 @@ _HANDLERS: dict[type[ev.Event], Callable[[Projection, Any], None]] = {
     ev.CommittedLate: _committed_late,
     ev.ReservationsSynced: _synced,
     ev.ReviewClosed: _closed,
+    ev.HandedOff: _handed_off,
     ev.Ended: _ended,
 }

@@ -191,6 +191,14 @@ class Reservations:
                 return await _free(connection, row)
         return []
 
+    async def undone(self, reservation: Reservation) -> list[str]:
+        """The write was made, and has been reversed. Gives the runs to tell."""
+        async with self._changing(reservation.id) as (connection, row):
+            if row and row.state != "freed" and row.reservation == reservation:
+                await _update(connection, row.id, made_at=row.made_at or row.started_at)
+                return await _free(connection, row)
+        return []
+
     async def fence(self, unused: WriteRow) -> WriteRow:
         """Read a row. If nobody has taken this generation, see to it that nobody now can."""
         async with self._changing(unused.id) as (connection, row):

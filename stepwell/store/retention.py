@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, or_, select, text, up
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas.summaries import PurgeReport
-from stepwell.store import blobs, rows, uploads
+from stepwell.store import blobs, callbacks, rows, uploads
 from stepwell.store import tables as t
 from stepwell.store.database import LONG_SECONDS, Database
 from stepwell.store.lists import of_tenant
@@ -49,6 +49,7 @@ async def purge(
     async with db.writing(seconds=LONG_SECONDS) as connection:
         expired = t.limit_uses.c.expires_at < datetime.now(UTC)
         await connection.execute(delete(t.limit_uses).where(expired))
+        await callbacks.remove_unclaimed(connection)
     async with db.reading(LONG_SECONDS) as connection:
         return PurgeReport(purged=purged, live=await connection.scalar(live) or 0)
 

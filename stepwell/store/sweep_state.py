@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sqlalchemy import func, or_, select
 
+from stepwell.schemas.result import Interruption
 from stepwell.store import rows
 from stepwell.store import tables as t
 from stepwell.store.database import LONG_SECONDS, Database
@@ -62,3 +63,25 @@ async def last_sweep(db: Database, scope: str) -> datetime | None:
 async def note_sweep(db: Database, scope: str, at: datetime) -> None:
     async with db.writing() as connection:
         await db.put(connection, t.sweeps, [{"scope": scope, "at": at}], replace=True)
+
+
+async def interrupted(
+    db: Database, namespace: str, agents: list[str]
+) -> list[tuple[str, datetime]]:
+    """These agents' runs that closed with no result, and whose atomic groups are yet to be checked."""
+    runs, checks = t.runs.c, t.group_checks.c
+    query = (
+        select(runs.run_id, runs.ended_at)
+        .outerjoin(t.group_checks, checks.run_id == runs.run_id)
+        .where(runs.status.in_(get_args(Interruption)), runs.agent.in_(agents))
+        .where(runs.origin.startswith(f"{namespace}/", autoescape=True))
+        .where(checks.ended_at.is_distinct_from(runs.ended_at))
+    )
+    async with db.reading(LONG_SECONDS) as connection:
+        return [(row.run_id, row.ended_at) for row in await connection.execute(query.limit(200))]
+
+
+async def note_groups_checked(db: Database, run_id: str, ended_at: datetime) -> None:
+    async with db.writing([run_id]) as connection:
+        row = {"run_id": run_id, "ended_at": ended_at}
+        await db.put(connection, t.group_checks, [row], replace=True)

@@ -338,6 +338,46 @@ write_frees = Table(
     Index("write_frees_run", "run_id"),
 )
 
+# Callbacks. `ref` is a digest of the namespace and the ref.
+
+pending_calls = Table(
+    "pending_calls",
+    metadata,
+    _key("ref"),
+    _key("run_id"),
+    _key("call"),
+    Column("tenant", Text),
+    Column("write_key", Text),
+    _required("at", UtcDateTime),
+    Column("outcome", Text),  # The digest of the callback that counts.
+    _required("failed", Boolean),
+    _required("applied", Boolean),
+    _required("body"),
+    Index("pending_calls_run", "run_id"),
+    _partial("pending_calls_write", "write_key", where="write_key IS NOT NULL"),
+)
+
+callbacks = Table(
+    "callbacks",
+    metadata,
+    _key("ref"),
+    _key("run_id"),  # Empty until a call has returned the ref.
+    _key("scope"),  # Until then, whose it is: `*` for anyone's, or else `:` and the tenant.
+    _key("digest"),
+    _required("at", UtcDateTime),
+    _required("failed", Boolean),
+    Column("after_end", Text),  # Its verdict, if it came after the run had ended.
+    _required("body"),
+    Index("callbacks_run", "run_id", "at"),
+)
+
+group_checks = Table(
+    "group_checks",
+    metadata,
+    _key("run_id"),
+    _required("ended_at", UtcDateTime),  # The ending whose atomic groups a sweep has checked.
+)
+
 identity = Table(
     "identity",
     metadata,

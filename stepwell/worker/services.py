@@ -10,6 +10,7 @@ from typing import Any
 
 from temporalio.client import Client
 
+from stepwell.activities import partial_groups
 from stepwell.activities.context_cache import ContextCache
 from stepwell.activities.database_check import DatabaseCheck
 from stepwell.activities.late_commits import LateCommits
@@ -67,8 +68,12 @@ class Services:
             stack.push_async_callback(late.close, drain)
             contexts = ContextCache(temporal, self.cached_context_bytes, store)
             runtime = Runtime(temporal, agents, contexts, store, writer, late, telemetry=telemetry)
-            if any(tool.reserves for each in agents.values() for tool in each.tools.values()):
+            tools = [tool for each in agents.values() for tool in each.tools.values()]
+            if any(tool.reserves or tool.undo for tool in tools):
                 sweep = recovery.sweep_forever(runtime, task_queue, self.sweep_interval)
+                await stack.enter_async_context(_in_background(sweep))
+            if any(each.spec.atomic for each in agents.values()):
+                sweep = partial_groups.sweep_forever(runtime, task_queue, self.sweep_interval)
                 await stack.enter_async_context(_in_background(sweep))
             if otel.metrics:
                 counting = telemetry.meters.follow_reviews(store, list(agents))

@@ -44,14 +44,17 @@ async def prepare_agents(
             endpoint_pool=endpoints,
         )
     agent_spec.check_sub_agents({name: each.spec for name, each in served.items()})
+    for tool in (tool for each in served.values() for tool in each.spec.tools):
+        if tool.handoff in served:
+            served[tool.handoff].takes_handoffs = True
     return served
 
 
 def with_sub_agents(agents: Sequence[Agent]) -> list[Agent]:
-    """The agents and all their sub-agents. A listed agent replaces a sub-agent with its name."""
+    """The agents, and all that they call or hand off to. A listed one replaces its namesake."""
     found = list(agents)
     for agent in found:
-        for below in filter(None, map(internal.sub_agent_of, agent.tools.values())):
+        for below in internal.agents_named_by(agent):
             other = next((each for each in found if each.name == below.name), None)
             if other is None:
                 found.append(below)

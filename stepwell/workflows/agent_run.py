@@ -17,6 +17,8 @@ from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Result, Status
 from stepwell.workflows import (
     answer_checks,
+    handoffs,
+    interim,
     model_calls,
     reservations,
     shown_messages,
@@ -95,8 +97,8 @@ class AgentRun:
         while True:
             await self.signals.drained()
             self.signals.note_late_commits()
-            if (reason := workflow.cancellation_reason()) is not None and not run.stopping:
-                runner.record(stop_conditions.cancelled(reason))
+            if self.journal.must_stop() and not run.stopping:
+                runner.record(stop_conditions.cancelled(workflow.cancellation_reason() or ""))
             if self.resets.due:
                 await self.resets.look_back()
                 continue
@@ -114,6 +116,8 @@ class AgentRun:
         match move:
             case moves.RecordEvent(event):
                 runner.record(event)
+            case moves.ApplyRule(rule):
+                runner.record(rule(runner.run))
             case moves.ReadMessage():
                 await model_calls.read_message(runner, self.inbox.oldest())
             case moves.ShowMessages():
@@ -140,6 +144,14 @@ class AgentRun:
                 await sub_agents.delegate(runner, call, self.continuation.ever_reset())
             case moves.ReconcileWrite(call, write):
                 await tool_calls.reconcile(runner, call, write)
+            case moves.ExpectCallback(call):
+                await self.signals.callbacks.expect(call)
+            case moves.ApplyCallback(call):
+                await self.signals.callbacks.apply(call)
+            case moves.HandOff(call):
+                await handoffs.hand_off(runner, call)
+            case moves.ReplyWhileWaiting():
+                await interim.reply(runner)
             case moves.SyncReservations():
                 await reservations.sync(runner)
             case moves.SimulateCall(call):
@@ -163,7 +175,7 @@ class AgentRun:
         turn = self.signals.handled
         await self.runner.flush()
         await workflow.wait_condition(
-            lambda: self.signals.handled != turn or cancel_requested() or self.resets.due
+            lambda: self.signals.handled != turn or self.journal.must_stop() or self.resets.due
         )
 
     async def finish(self) -> Result:

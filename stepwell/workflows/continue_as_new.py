@@ -105,6 +105,7 @@ class ContinueAsNew:
             outbox=journal.outbox,
             inbox=self._inbox.unread,
             late=self._signals.late,
+            callbacks=self._signals.callbacks.kept or None,
             was_reset=self.ever_reset(),
         )
 
@@ -150,7 +151,7 @@ class ContinueAsNew:
         handover = unpack(Handover, args[0])
         self.was_reset, self.reset_unexamined = handover.was_reset, bool(handover.reset_unexamined)
         self._inbox.restore(handover.inbox)
-        self._signals.late = handover.late
+        self._signals.late, self._signals.callbacks.kept = handover.late, handover.callbacks or []
         journal.resume(handover.run, handover.outbox)
         if handover.parked:
             self.unparking = True

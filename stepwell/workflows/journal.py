@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from temporalio import workflow
 
 from stepwell.loop.reducer import apply
+from stepwell.loop.rules.undo import stop_is_deferred
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.jobs import ContextPage, ContextQuery, Cursor, Job
@@ -53,6 +54,10 @@ class Journal:
         for event in outbox:
             self._enqueue(event, len(event.to_bytes()))
 
+    def must_stop(self) -> bool:
+        """Whether the run has been cancelled, and is not seeing to the undo that has to come first."""
+        return workflow.cancellation_reason() is not None and not stop_is_deferred(self.run)
+
     def tick(self) -> None:
         apply.advance(self.run, workflow.now())
 
@@ -72,7 +77,7 @@ class Journal:
             self._enqueue(event, len(data))
             if ev.as_entry(event):
                 self._add_digest(data)
-            elif isinstance(event, ev.Compacted | ev.Inherited | ev.CarriedLoaded):
+            elif isinstance(event, ev.Compacted | ev.Inherited | ev.CarriedLoaded | ev.HandedOff):
                 self._rebuild_digests()
 
     def take(self) -> list[ev.Event]:

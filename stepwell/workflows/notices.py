@@ -14,6 +14,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.notices import NOTICE_WORKFLOW, Notice, NotifyJob
 from stepwell.schemas.payloads import pack
+from stepwell.schemas.result import InterimReply
 from stepwell.schemas.run import RunState
 from stepwell.workflows.journal import Journal
 
@@ -47,24 +48,40 @@ class NoticeSender:
 
     def _on_event(self, event: ev.Event) -> None:
         run = self._journal.run
-        if run.spec.notifiers and (notice := _notice(run, event)):
-            for position in range(run.spec.notifiers):
-                self._queue.append(NotifyJob(agent=run.spec.name, notice=notice, notifier=position))
+        agents = {run.spec.name: run.spec.notifiers}
+        if run.previous_agents and isinstance(event, ev.Ended | ev.Replied):
+            first = run.previous_agents[0]  # Its notifiers are those of whoever started the run.
+            agents.setdefault(first.name, first.notifiers)
+        self._queue += [
+            NotifyJob(agent=agent, notice=notice, notifier=position)
+            for notice in (_notices(run, event) if any(agents.values()) else ())
+            for agent, count in agents.items()
+            for position in range(count)
+        ]
 
     async def send(self) -> None:
         while True:
             await workflow.wait_condition(lambda: bool(self._queue))
             job = self._queue[0]
+            earlier = "" if job.agent == job.notice.agent else "-first"
             with suppress(WorkflowAlreadyStartedError):  # It was sent before a reset.
                 await workflow.start_child_workflow(
                     NOTICE_WORKFLOW,
                     pack(job),
-                    id=f"stepwell-{job.notice.id}-{job.notifier}",
+                    id=f"stepwell-{job.notice.id}-{job.notifier}{earlier}",
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                     static_summary=job.notice.type,
                 )
             self._queue.popleft()
+
+
+def _notices(run: RunState, event: ev.Event) -> list[Notice]:
+    notice = _notice(run, event)
+    if notice and notice.stop and notice.stop.reason == "handoff":
+        update = {"type": "run.handed_off", "id": f"notice-{digest(notice.id, length=24)}"}
+        return [notice.model_copy(update=update), notice]
+    return [notice] if notice else []
 
 
 def _notice(run: RunState, event: ev.Event) -> Notice | None:
@@ -82,6 +99,9 @@ def _notice(run: RunState, event: ev.Event) -> Notice | None:
         fields = {"type": "review.closed", "review": found.model_copy(), "by": event.by}
         fields["closure"] = event.closure
         about = [found.id, event.closure]
+    elif isinstance(event, ev.Replied) and event.text:
+        reply = InterimReply(text=event.text, messages=event.messages, at=event.at)
+        fields, about = {"type": "run.replied", "reply": reply}, event.messages
     elif isinstance(event, ev.Ended):
         result = event.result
         fields = {"type": "run.ended", "status": result.status, "stop": result.stop}

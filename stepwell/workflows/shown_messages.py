@@ -22,7 +22,7 @@ async def show_unread(runner: ActivityRunner, inbox: MessageInbox) -> None:
     for message in [each for each in inbox.unread if each.id in wanted]:
         screened = await model_calls.screen(runner, message.text)
         text = clip(screened.text or message.text, limits.SHOWN_MESSAGE_CHARACTERS)
-        messages.append(ShownMessage(id=message.id or ""))
+        messages.append(ShownMessage(id=message.id or "", held=bool(screened.hold) or None))
         if not screened.blocked:
             messages[-1].text, messages[-1].files = text, runner.run.files_received(message.id)
     await show(runner, [each for each in messages if each.id in runner.run.unread])

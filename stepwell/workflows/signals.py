@@ -16,6 +16,7 @@ from stepwell.loop.waits import next_deadline
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, clean, clip, dumps, explain, size
+from stepwell.schemas.callbacks import RESOLVE, Arrival, Callback, Resolution
 from stepwell.schemas.calls import LateCommit
 from stepwell.schemas.files import Attachment, FileRef
 from stepwell.schemas.payloads import SEALED, Undecodable, is_sealed, receive
@@ -24,6 +25,7 @@ from stepwell.schemas.reviews import DECISIONS, Decision, Receipt, ShownMessage
 from stepwell.schemas.run import RunState
 from stepwell.workflows import markers, model_calls, shown_messages, signal_order, tool_calls
 from stepwell.workflows.attachments import AttachmentIntake
+from stepwell.workflows.callbacks import CallbackInbox
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner
 from stepwell.workflows.inbox import MessageInbox
 from stepwell.workflows.web_ui import WebUI
@@ -66,6 +68,7 @@ class SignalQueue:
         self._attachments = attachments
         self._runner, self._inbox, self._web_ui = runner, inbox, web_ui
         self._queue: deque[QueuedSignal] = deque()
+        self.callbacks = CallbackInbox(runner, self._take_late)
         self.late: list[LateCommit] = []
         self._signals = self._task = self._task_bytes = 0
         self._unordered = 0
@@ -148,6 +151,8 @@ class SignalQueue:
             self._refuse_if_sealed(signal)
             body = receive(signal.args, _most_bytes(signal))
             parsed = _parse(self._runner.run, signal, body)
+            if isinstance(parsed, Arrival):
+                return self.callbacks.accept(parsed)
             taken = await self._files_of(parsed) if isinstance(parsed, Message) else None
         except ValueError as error:
             name, reason = clip(clean(signal.name), 100), explain(error)
@@ -272,6 +277,8 @@ class SignalQueue:
 def _most_bytes(signal: QueuedSignal) -> int:
     answers = signal.name in ("respond", "decide")
     has_files = answers and any(b'"attachments"' in arg.payload.data for arg in signal.args)
+    if signal.name == RESOLVE:
+        return limits.CALLBACK_BYTES
     return limits.PAYLOAD_BYTES if has_files or signal.name == "message" else limits.DECISION_BYTES
 
 
@@ -284,12 +291,16 @@ def _unfilled(decision: Decision) -> str | None:
 
 def _parse(
     run: RunState, signal: QueuedSignal, body: Json
-) -> Message | ShownMessage | Decision | LateCommit | list[ev.Event]:
+) -> Message | ShownMessage | Decision | LateCommit | Arrival | list[ev.Event]:
     if signal.name == "message":
         return Message.model_validate(body)
+    if signal.name == RESOLVE and _takes_callbacks():
+        return Callback.of(Resolution.model_validate(body))
+    if signal.name == jobs.STORED_CALLBACK and _takes_callbacks():
+        return Arrival.model_validate(body)
     if signal.is_update:
         if signal.name != "decide":
-            raise ValueError("the updates are decide and message")
+            raise ValueError(f"the updates are decide and message{_resolve_too()}")
         return _decision(body)
     if signal.name == jobs.LATE_SIGNAL:
         return LateCommit.model_validate(body)
@@ -298,10 +309,18 @@ def _parse(
     if rule := SIGNAL_RULES.get(signal.name):
         return rule(run, body)
     if signal.name not in DECISIONS:
-        raise ValueError(f"the signals are {', '.join(DECISIONS)} and message")
+        raise ValueError(f"the signals are {', '.join(DECISIONS)} and message{_resolve_too()}")
     if body.setdefault("decision", signal.name) != signal.name:
         raise ValueError("decision: does not match the signal's name")
     return _decision(body)
+
+
+def _takes_callbacks() -> bool:
+    return workflow.patched("resolve")
+
+
+def _resolve_too() -> str:
+    return ", and resolve for a callback" if _takes_callbacks() else ""
 
 
 def _decision(body: Json) -> Decision:

@@ -1,6 +1,7 @@
 """A call in a fork or an eval. It never goes to a `tool:` activity, so no worker can run a write."""
 
 from stepwell.loop.rules import model_reply, simulation, writes
+from stepwell.loop.rules.describe import describe
 from stepwell.schemas import jobs
 from stepwell.schemas.call_results import NothingDone
 from stepwell.schemas.run import OpenCall
@@ -21,7 +22,7 @@ async def simulate(runner: ActivityRunner, call: OpenCall) -> None:
         timeout=writes.tool_of(run, call).timeout + tool_calls.TOOL_OVERHEAD_SECONDS,
         attempts=3,
         context="tool",
-        summary=as_code(f"Simulate {model_reply.describe(call.call)}"),
+        summary=as_code(f"Simulate {describe(call.call)}"),
     )
     try:
         found = await runner.execute(jobs.SIMULATE, job, jobs.Simulated, options)

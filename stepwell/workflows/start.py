@@ -8,18 +8,20 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from stepwell.loop.rules import budgets, recovery, user_input
+from stepwell.loop.rules import budgets, recovery, resume, undo_runs, user_input
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, explain
 from stepwell.schemas.payloads import receive, unpack
-from stepwell.schemas.request import Request, User
+from stepwell.schemas.request import Request, ResumeRequest, UndoRequest, User
 from stepwell.schemas.reservations import RECOVERY_PREFIX, Recovery
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Change
 from stepwell.workflows import model_calls
 from stepwell.workflows.attachments import AttachmentIntake
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner, as_code
+
+AnyRequest = Request | ResumeRequest | UndoRequest
 
 
 async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence[RawValue]) -> None:
@@ -29,20 +31,22 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
             parent, args = unpack(ev.Parentage, args[1]), args[:1]
         elif info.workflow_id.startswith(RECOVERY_PREFIX) and len(args) == 2:
             to_settle, args = unpack(Recovery, args[1]), args[:1]
-        request = Request.model_validate(receive(args, limits.PAYLOAD_BYTES))
-        earlier = await _load_earlier_run(runner, request)
+        asked = _parsed(receive(args, limits.PAYLOAD_BYTES))
+        earlier = await _load_earlier_run(runner, asked)
+        request, to_undo = _as_request(asked), asked if isinstance(asked, UndoRequest) else None
         start = await _load_agent(runner, request)
         context = earlier.context if request.context is None else request.context
-        if start.to_tailor and not to_settle:
-            await _tailor(runner, start.spec, request.user, context)
+        if start.to_tailor and not (to_settle or to_undo):
+            await tailor(runner, start.spec, request.user, context)
         if request.attachments:
             earlier.files = await intake.take(request.agent, request.user, request.attachments)
     except ValueError as error:
         raise _refusal(f"The request is malformed: {explain(error)}") from None
     except ActivityFailed as error:
         raise _refusal(error.message) from None
-    if to_settle and start.spec.tool(to_settle.tool) is None:
-        raise _refusal(f"Agent {request.agent} no longer has the tool {to_settle.tool}.")
+    for write in [to_settle] if to_settle else earlier.to_settle or ():
+        if start.spec.tool(write.tool) is None:
+            raise _refusal(f"Agent {request.agent} no longer has the tool {write.tool}.")
     runner.journal.begin(
         ev.Started(
             run_id=info.workflow_id,
@@ -56,6 +60,7 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
             recorded_times=earlier.times,
             context=context or None,
             conversation=earlier.conversation,
+            undoes_chosen=(to_undo and not to_undo.partial) or None,
             spec=start.spec,
             budget=budgets.lowered(start.spec.budget, request.budget),
         )
@@ -69,9 +74,31 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
         runner.record(ev.FilesReceived(files=earlier.files))
     if to_settle:
         runner.record(recovery.begin(runner.run, to_settle))
+    elif to_undo:
+        runner.record(undo_runs.begin(runner.run, to_undo, earlier.to_settle or []))
+    elif isinstance(asked, ResumeRequest):
+        runner.record(ev.Told(text=resume.RESUMED))
     elif not runner.run.heard:
         screened = start.screened or await model_calls.screen(runner, request.input)
         runner.record(user_input.input_screened(runner.run, request.input, screened))
+
+
+def _parsed(body: Json) -> AnyRequest:
+    if "resume" in body and workflow.patched("other-requests"):
+        return ResumeRequest.model_validate(body)
+    if "undo" in body and workflow.patched("other-requests"):
+        return UndoRequest.model_validate(body)
+    return Request.model_validate(body)
+
+
+def _as_request(asked: AnyRequest) -> Request:
+    """The others have no words from the user."""
+    if isinstance(asked, Request):
+        return asked
+    request = Request(agent=asked.agent, user=asked.user, input=".")
+    if isinstance(asked, ResumeRequest):
+        request.after, request.budget = asked.resume, asked.budget
+    return request
 
 
 async def _load_agent(runner: ActivityRunner, request: Request) -> jobs.StartResult:
@@ -86,9 +113,7 @@ async def _load_agent(runner: ActivityRunner, request: Request) -> jobs.StartRes
     return await runner.execute(jobs.START, job, jobs.StartResult, options)
 
 
-async def _tailor(
-    runner: ActivityRunner, spec: AgentSpec, user: User, context: Json | None
-) -> None:
+async def tailor(runner: ActivityRunner, spec: AgentSpec, user: User, context: Json | None) -> None:
     job = jobs.TailorJob(agent=spec.name, user=user, context=context)
     options = ActivityOptions(summary="Make the instructions, and choose the tools")
     tailored = await runner.execute(jobs.TAILOR, job, jobs.Tailored, options)
@@ -100,8 +125,16 @@ async def _tailor(
     ]
 
 
-async def _load_earlier_run(runner: ActivityRunner, request: Request) -> jobs.EarlierRun:
+async def _load_earlier_run(runner: ActivityRunner, request: AnyRequest) -> jobs.EarlierRun:
     who: Json = {"agent": request.agent, "user": request.user}
+    if isinstance(request, ResumeRequest):
+        options = ActivityOptions(timeout=300, summary=as_code(f"Resume {request.resume}"))
+        job = jobs.InheritJob(**who, after=request.resume)
+        return await runner.execute(jobs.RESUME, job, jobs.EarlierRun, options)
+    if isinstance(request, UndoRequest):
+        options = ActivityOptions(timeout=300, summary=as_code(f"Undo {request.undo}"))
+        undo = jobs.PrepareUndoJob(agent=request.agent, request=request)
+        return await runner.execute(jobs.PREPARE_UNDO, undo, jobs.EarlierRun, options)
     if request.after:
         options = ActivityOptions(timeout=300, summary=as_code(f"Continue {request.after}"))
         job = jobs.InheritJob(**who, after=request.after)

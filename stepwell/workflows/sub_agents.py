@@ -8,12 +8,13 @@ from temporalio.common import RawValue
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from stepwell.loop.rules import stop_conditions, sub_agents, tool_calls, writes
+from stepwell.loop.rules.interim import unanswered
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.payloads import pack
 from stepwell.schemas.request import WORKFLOW
-from stepwell.schemas.run import OpenCall
-from stepwell.workflows import shown_messages
+from stepwell.schemas.run import OpenCall, RunState
+from stepwell.workflows import interim, shown_messages
 from stepwell.workflows.executor import (
     ActivityFailed,
     ActivityOptions,
@@ -49,16 +50,26 @@ async def delegate(runner: ActivityRunner, call: OpenCall, was_reset: bool) -> N
     await runner.flush()
     if child := await _start(event, [pack(each) for each in args]):
         await shown_messages.pass_down(runner, (run.shown or [])[told:])
-        await workflow.wait_condition(
-            lambda: (
-                child.done() or cancel_requested() or run.stopping is not None or _history_is_full()
-            )
-        )
+        await _wait_for(runner, child)
         if not child.done():
             child.cancel()  # It stops in good order, and what it did is collected as ever.
             await workflow.wait([child])
         discard_outcome(child)
     await _collect(runner, call, event)
+
+
+async def _wait_for(runner: ActivityRunner, child: asyncio.Future[RawValue]) -> None:
+    run = runner.run
+
+    def is_over() -> bool:
+        return child.done() or cancel_requested() or run.stopping is not None or _history_is_full()
+
+    while True:
+        await workflow.wait_condition(lambda: is_over() or bool(unanswered(run)))
+        if is_over():
+            return
+        await interim.reply(runner)
+        await runner.flush()
 
 
 async def _start(event: ev.Delegated, args: list[RawValue]) -> asyncio.Future[RawValue] | None:
@@ -114,8 +125,14 @@ async def _collect(runner: ActivityRunner, call: OpenCall, event: ev.Delegated) 
         runner.record(sub_agents.returned(run, call, collected))
 
 
+def _is_of_a_long_wait(run: RunState, event: ev.Event) -> bool:
+    if isinstance(event, ev.WaitClosed):
+        return any(wait.id == event.wait_id for wait in sub_agents.waits_for_parent(run))
+    return isinstance(event, ev.WaitOpened) and event.wait.kind in sub_agents.LONG_WAITS
+
+
 class ParentReporter:
-    """Keeps the parent's copy of this run's open reviews up to date."""
+    """Keeps the parent's copy of this run's open reviews and long waits up to date."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -128,8 +145,9 @@ class ParentReporter:
 
     def _on_event(self, event: ev.Event) -> None:
         refused = isinstance(event, ev.DecisionJudged) and not event.applied
-        if self._journal.run.parent and isinstance(event, _REVIEW_EVENTS) and not refused:
-            self._changed = True
+        run = self._journal.run
+        if run.parent and not refused:
+            self._changed |= isinstance(event, _REVIEW_EVENTS) or _is_of_a_long_wait(run, event)
 
     async def send(self) -> None:
         while True:
@@ -137,6 +155,7 @@ class ParentReporter:
             self._changed, self._sending = False, True
             run = self._journal.run
             waiting = ev.ChildWaiting(run_id=run.run_id, reviews=sub_agents.reviews_for_parent(run))
+            waiting.waits = sub_agents.waits_for_parent(run) or None
             with suppress(FailureError):  # The parent was terminated.
                 parent = workflow.get_external_workflow_handle(run.parent or "")
                 await parent.signal(jobs.CHILD_SIGNAL, pack(waiting))

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 
 from temporalio import workflow
 
-from stepwell.loop.rules import model_reply, obstacles, resets, tool_calls, writes
+from stepwell.loop.rules import callbacks, model_reply, obstacles, resets, tool_calls, writes
+from stepwell.loop.rules.describe import describe
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, dumps, size
 from stepwell.schemas.call_results import (
@@ -39,16 +40,18 @@ LOST_LOOK_UPS = 30
 
 def job_for(runner: ActivityRunner, call: Call, open_call: OpenCall | None = None) -> jobs.CallJob:
     run = runner.run
-    tool = run.spec.tool(call.tool)
+    tool, current = run.spec.tool(call.tool), run.open_call(call.id)
+    undoes = current.undoes if current else None  # The model has had no say in an undo.
     return jobs.CallJob(
         agent=run.spec.name,
         user=run.user,
         call=Call(id=call.id, tool=call.tool, arguments=call.arguments),
-        untrusted=run.state.untrusted or None,
+        untrusted=None if undoes else run.state.untrusted or None,
         clearance=open_call.clearance if open_call else None,
         earlier_runs=run.earlier_runs if tool and tool.archive else None,
         unedited=_unedited(run, open_call),
-        hidden=tool.hidden if tool else None,
+        hidden=tool.hidden if tool and not undoes else None,
+        undoes=undoes,
         files_taken=run.files_taken,
     )
 
@@ -65,7 +68,7 @@ def _options(runner: ActivityRunner, call: Call) -> ActivityOptions:
         timeout=tool.timeout + TOOL_OVERHEAD_SECONDS,
         attempts=tool.attempts,
         context="tool",
-        summary=as_code(model_reply.describe(call)),
+        summary=as_code(describe(call)),
     )
 
 
@@ -107,9 +110,7 @@ async def ruling_on(
     runner: ActivityRunner, call: Call, arguments: Json, cleared: OpenCall | None = None
 ) -> Ruling:
     asked = call.model_copy(update={"arguments": arguments})
-    options = ActivityOptions(
-        context="tool", summary=as_code(f"Gate {model_reply.describe(asked)}")
-    )
+    options = ActivityOptions(context="tool", summary=as_code(f"Gate {describe(asked)}"))
     try:
         return await runner.execute(jobs.GATE, job_for(runner, asked, cleared), Ruling, options)
     except ActivityFailed as error:
@@ -185,14 +186,16 @@ async def reconcile(runner: ActivityRunner, call: OpenCall, unsettled: Unsettled
     run, own = runner.run, unsettled.key == call.key
     asked = workflow.now()
     found = await look_up(runner, unsettled, call if own else None)
-    if (found.unavailable or found.too_early) and not run.stopping:
+    if callbacks.has_come(run, call):
+        return
+    if (found.unavailable or found.too_early) and not (run.stopping or (own and found.pending)):
         runner.record(obstacles.look_up_deferred(run, call, found))
         return
     deadline = None if found.stored else _deadline_if_lost(runner, call, own)
     deadline = max(filter(None, [deadline, found.in_flight_until]), default=None)
-    if found.happened is False and deadline and asked < deadline:
+    if found.happened is False and deadline and asked < deadline and not found.pending:
         # A silent worker may still be at it. Ask again once the attempt's deadline has passed.
-        if not cancel_requested() and not run.stopping:
+        if not runner.journal.must_stop() and not run.stopping:
             left = max((deadline - workflow.now()).total_seconds(), 0)
             await _pause(runner, left + 0.01, "Wait out the deadline of a lost attempt")
             return
@@ -238,4 +241,6 @@ def _deadline_if_lost(runner: ActivityRunner, call: OpenCall, own: bool) -> date
 async def _pause(runner: ActivityRunner, seconds: float, summary: str) -> None:
     await runner.flush()
     with suppress(TimeoutError):
-        await workflow.wait_condition(cancel_requested, timeout=seconds, timeout_summary=summary)
+        await workflow.wait_condition(
+            runner.journal.must_stop, timeout=seconds, timeout_summary=summary
+        )

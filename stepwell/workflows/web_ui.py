@@ -10,13 +10,14 @@ from stepwell.loop.waits import waits_of
 from stepwell.schemas.base import Json, clip
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import RunState
+from stepwell.schemas.waits import Wait
 from stepwell.workflows.journal import Journal
 
 REVIEWS_SHOWN = 10
 LINES_SHOWN = 20
 COLUMNS = 54
 VALUE_LENGTH = 600
-_WAIT_FIELDS = {"kind", "id", "deadline"}
+_WAIT_FIELDS = {"kind", "id", "deadline", "tool", "reason"}
 
 
 class WebUI:
@@ -25,12 +26,13 @@ class WebUI:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._status: str | None = None
+        self._agent: str | None = None
         self._waited = False
 
     def refresh(self) -> None:
         run = self._journal.run
         status = status_word(run)
-        if status != self._status:
+        if status != self._status or run.spec.name != self._agent:
             memo = {"status": status, "agent": run.spec.name}
             if run.result:
                 memo["stop_reason"] = run.result.stop.reason
@@ -38,7 +40,7 @@ class WebUI:
         waits = bool(waits_of(run))
         if status != self._status or waits or self._waited:
             workflow.set_current_details(details(run))
-        self._status, self._waited = status, waits
+        self._status, self._agent, self._waited = status, run.spec.name, waits
 
 
 def details(run: RunState) -> str:
@@ -47,12 +49,22 @@ def details(run: RunState) -> str:
         stop = run.result.stop.model_dump(exclude_none=True, exclude={"done"})
         return f"**{run.result.status.capitalize()}**\n\n{_fields(stop)}"
     if not run.pending_reviews:
-        shown = (wait.model_dump(mode="json", include=_WAIT_FIELDS) for wait in waits_of(run))
-        return "\n\n".join(["**Running**", *map(_fields, shown)])
+        heading = "**Undoing**" if run.undoing else "**Running**"
+        return "\n\n".join([heading, *(_wait(run, wait) for wait in waits_of(run))])
     parts = [_review(review, run.user.tenant) for review in run.pending_reviews[:REVIEWS_SHOWN]]
     if len(run.pending_reviews) > REVIEWS_SHOWN:
         parts.append(f"The `status` query has all {len(run.pending_reviews)} reviews.")
     return "\n\n".join(parts)
+
+
+def _wait(run: RunState, wait: Wait) -> str:
+    fields = wait.model_dump(mode="json", include=_WAIT_FIELDS, exclude_none=True)
+    if wait.run_id != run.run_id:
+        return _fields(fields | {"in run": wait.run_id})
+    if wait.ref is None:
+        return _fields(fields)
+    body = f'```\n{{\n  "ref": {_json(wait.ref)},\n  "result": ...\n}}\n```'
+    return f"{_fields(fields)}\n\nSend the signal `resolve`, with `result` or `error`:\n\n{body}"
 
 
 def _review(review: PendingReview, tenant: str | None) -> str:

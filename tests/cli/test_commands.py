@@ -11,7 +11,6 @@ import pytest
 from stepwell import tool
 from stepwell.cli import progress
 from stepwell.client import RunNotFound, connect
-from stepwell.client import run as client_run
 from stepwell.schemas.trace import Trace
 from stepwell.testing import call
 from stepwell.worker.local_server import free_port
@@ -117,7 +116,7 @@ async def test_with_no_worker_a_decision_is_queued_and_applies_later(served, cli
     async with served(shop.agent(), model=[REFUND]) as client:
         run = await start(client)
         review = await review_of(run)
-    monkeypatch.setattr(client_run, "WORKER_SECONDS", 0.5)
+    monkeypatch.setattr("stepwell.client.delivery.WORKER_SECONDS", 0.5)
     queued = await cli("approve", run.id, review.id, *AS_SUPPORT)
     assert (queued.exit_code, queued.stdout[:7]) == (4, "Queued:")
     async with served(shop.agent(), model=["Done."], task_queue=client.task_queue):

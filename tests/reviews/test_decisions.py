@@ -255,7 +255,7 @@ async def test_a_decision_on_a_sub_agents_review_reaches_it_with_no_worker_up(
             review = await review_of(run)
             await recorded(run, "child_waiting")
         with monkeypatch.context() as patch:
-            patch.setattr("stepwell.client.run.WORKER_SECONDS", 0.1)
+            patch.setattr("stepwell.client.delivery.WORKER_SECONDS", 0.1)
             assert (await run.approve(review.id, reviewer=SUPPORT, decision_id="d")).queued
         async with stage.worker(parent):
             await eventually(lambda: shop.refunds)

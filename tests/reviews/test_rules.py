@@ -233,7 +233,7 @@ async def test_with_no_worker_up_a_decision_is_in_history_while_its_sender_still
         async with stage.worker(shop.agent(), cached_runs=0):
             run = await start(stage.client)
             review = await review_of(run)
-        monkeypatch.setattr("stepwell.client.run.WORKER_SECONDS", 3600)
+        monkeypatch.setattr("stepwell.client.delivery.WORKER_SECONDS", 3600)
         deciding = asyncio.create_task(run.approve(review.id, reviewer=SUPPORT))
         await eventually(signals, 20)
         async with stage.worker(shop.agent()):

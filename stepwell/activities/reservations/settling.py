@@ -10,10 +10,11 @@ from stepwell.activities.late_commits import PAUSES, WATCH_SECONDS
 from stepwell.activities.reservations.recheck import request_rechecks
 from stepwell.activities.reservations.reserver import Reserver
 from stepwell.activities.runtime import log, run_id
+from stepwell.agents.pending import Pending
 from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied, ToolError
 from stepwell.schemas.base import clip
-from stepwell.schemas.call_results import CallResult, ToolReturned, WriteInDoubt
+from stepwell.schemas.call_results import CallResult, ToolPending, ToolReturned, WriteInDoubt
 from stepwell.store import StoreError
 
 RESULT_CHARACTERS = 1000
@@ -23,6 +24,12 @@ Describe = Callable[[Any], Awaitable[str]]
 
 def proves_nothing_happened(tool: Tool[..., Any], error: BaseException | None) -> bool:
     return isinstance(error, (ToolError, Denied, *tool.not_made_on))
+
+
+def stored_result(result: ToolReturned) -> str | None:
+    """What a later call with the same key may be told."""
+    hidden = result.hold or result.observation.status != "ok"
+    return None if hidden else clip(result.observation.text, RESULT_CHARACTERS)
 
 
 class Settler:
@@ -42,14 +49,12 @@ class Settler:
 
     async def settle(self, result: CallResult) -> None:
         """If the store cannot be told now, the result says so, and the run sees to it too."""
-        if not self._reserver.holds:
+        if not self._reserver.holds or isinstance(result, ToolPending):
             return None
         if isinstance(result, WriteInDoubt) and result.running:
             return self.follow()
         if isinstance(result, ToolReturned):
-            hidden = result.hold or result.observation.status != "ok"
-            text = None if hidden else result.observation.text
-            tell = partial(self._made, text, bool(result.observation.check_failed))
+            tell = partial(self._made, stored_result(result), bool(result.observation.check_failed))
         else:
             tell = partial(self._doubt if isinstance(result, WriteInDoubt) else self._not_made)
         try:
@@ -75,7 +80,7 @@ class Settler:
             await asyncio.wait([write], timeout=WATCH_SECONDS)
         if not write.done() or write.cancelled():
             return  # A thread may still be at it, so the row stays overdue.
-        if (error := write.exception()) is None:
+        if (error := write.exception()) is None and not isinstance(write.result(), Pending):
             await self._insist(partial(self._made, await self._describe(write.result())))
         elif proves_nothing_happened(self._reserver.tool, error):
             await self._insist(self._not_made)

@@ -25,7 +25,9 @@ async def _sync(runtime: Runtime, job: jobs.SyncJob) -> jobs.Synced:
     watchers = [Watcher(r.reservation.id or "", own, r.id, r.kind, now) for r in job.reviews]
     woken: list[str] = []
     for each in job.settlements:
-        if each.made:
+        if each.undone:
+            woken += await store.undone(each.reservation)
+        elif each.made:
             woken += await store.made(each.reservation, each.result, now, bool(each.unverified))
         else:
             woken += await store.free(each.reservation)

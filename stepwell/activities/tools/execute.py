@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,11 @@ from temporalio.exceptions import ApplicationError
 from stepwell.activities.heartbeat import Heartbeat
 from stepwell.activities.reservations.settling import Settler, proves_nothing_happened
 from stepwell.activities.runtime import ABSENT, Runtime, failure, is_last_attempt, timing
-from stepwell.activities.tools import gate, results
+from stepwell.activities.tools import callbacks, gate, results
 from stepwell.activities.tools.gate import GatedCall
 from stepwell.agents.hooks import call_tool
+from stepwell.agents.pending import Pending
+from stepwell.agents.undo import UndoFunction
 from stepwell.agents.verdicts import Denied, ToolError
 from stepwell.schemas import jobs
 from stepwell.schemas.base import brief, clip
@@ -77,6 +80,10 @@ async def _run(gated: GatedCall) -> Any:
     tool, arguments = gated.tool, gated.values
     if name := tool.signature.context_name:
         arguments[name] = gated.ctx
+    if isinstance(tool, UndoFunction) and (undoes := gated.job.undoes) and undoes.result:
+        arguments["result"] = undoes.result["value"]
+        with suppress(ValueError):  # Masking may have left what its type does not allow.
+            arguments["result"] = tool.write.signature.returns.validate_python(arguments["result"])
     try:
         return await call_tool(tool.function, arguments)
     except SystemExit:
@@ -84,7 +91,7 @@ async def _run(gated: GatedCall) -> Any:
 
 
 async def _read(gated: GatedCall) -> CallResult:
-    runtime, tool = gated.runtime, gated.tool
+    tool = gated.tool
     try:
         async with asyncio.timeout(tool.timeout) as limit:
             value = await _run(gated)
@@ -97,7 +104,13 @@ async def _read(gated: GatedCall) -> CallResult:
         if not is_last_attempt():
             raise failure(reason, type(error).__name__) from None
         return NothingDone(outcome="again", reason=f"{reason} It has no attempts left.")
-    return await results.returned(runtime, gated, value)
+    return await _outcome(gated, value)
+
+
+async def _outcome(gated: GatedCall, value: Any) -> CallResult:
+    if isinstance(value, Pending):
+        return await results.pending(gated, value)
+    return await results.returned(gated.runtime, gated, value)
 
 
 async def _write(gated: GatedCall, heartbeat: Heartbeat, settler: Settler | None) -> CallResult:
@@ -123,7 +136,7 @@ async def _write(gated: GatedCall, heartbeat: Heartbeat, settler: Settler | None
         return await results.refusal(gated, ToolError(f"{_raised(gated, error)} It did nothing."))
     if error is not None:
         return WriteInDoubt(reason=_raised(gated, error), idempotent=tool.idempotent)
-    return await results.returned(runtime, gated, write.result())
+    return await _outcome(gated, write.result())
 
 
 def _must_not_start(gated: GatedCall, heartbeat: Heartbeat) -> CallResult | None:
@@ -160,8 +173,11 @@ def _raised(gated: GatedCall, error: BaseException) -> str:
     return f"{gated.tool.name} raised {type(error).__name__}."
 
 
-async def _late_commit(gated: GatedCall, value: Any) -> LateCommit:
+async def _late_commit(gated: GatedCall, value: Any) -> LateCommit | None:
     job = gated.job
+    if isinstance(value, Pending):
+        await callbacks.expect_after_timeout(gated, value)
+        return None
     assert job.attempt and gated.arguments
     return LateCommit(
         run_id=gated.ctx.run_id,

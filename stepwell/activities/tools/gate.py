@@ -23,6 +23,7 @@ from stepwell.agents.context import Context, Statements
 from stepwell.agents.hooks import Hook
 from stepwell.agents.signature import Validated
 from stepwell.agents.tools import Tool
+from stepwell.agents.undo import UndoFunction, keyed_by
 from stepwell.agents.unset_fields import unset_again
 from stepwell.agents.verdicts import Allow, Denied, Review, ToolError
 from stepwell.loop.ids import digest
@@ -90,6 +91,7 @@ async def load_call(runtime: Runtime, job: jobs.CallJob) -> GatedCall:
     tool = served.tools.get(job.call.tool)
     if tool is None:
         raise failure(removed(job).reason, ABSENT, pause=1.5)
+    tool = keyed_by(tool, job.undoes.key) if job.undoes else tool
     wanted = (
         tool.wants_context
         or tool.signature.takes_files
@@ -161,6 +163,9 @@ async def _judge(gated: GatedCall) -> Ruling:
         raise Denied(f"The tool {tool.name} is not offered in this run.")
     demands = await prepare(gated)
     assert gated.arguments is not None
+    as_made = job.unedited or job.call.arguments == gated.arguments.shown
+    if isinstance(tool, UndoFunction) and not as_made:
+        raise Denied("The write's arguments no longer validate to those that it was made with.")
     if mask := await _placeholder_in(gated):
         raise Invalid(
             f"The arguments hold {mask}, which stands for a value that was masked. The tool would "
@@ -231,7 +236,12 @@ async def _ruling(gated: GatedCall, demands: list[Review], found: Finding) -> Ru
 async def _placeholder_in(gated: GatedCall) -> str | None:
     """A placeholder of a kind that the agent masks, or that came with the user's words."""
     own = gated.tool.name not in gated.served.agent.tools  # Stepwell's search may look for one.
-    if own or internal.sub_agent_of(gated.tool) or isinstance(gated.job, jobs.SimulateCallJob):
+    if (
+        own
+        or gated.job.undoes
+        or internal.sub_agent_of(gated.tool)
+        or isinstance(gated.job, jobs.SimulateCallJob)
+    ):
         return None
     assert gated.arguments is not None
     for text, kind in placeholders_in(dumps(gated.arguments.shown)):
@@ -314,6 +324,8 @@ async def rules_for(gated: GatedCall, demands: list[Review]) -> tuple[list[Rule]
         sources = ", ".join(gated.job.untrusted)
         why = f"The run has seen untrusted text (from {sources}), which may be behind this call."
         demands.append(Review(reason=why))
+    if gated.job.undoes and gated.job.undoes.review:
+        demands.append(Review(reason=gated.job.undoes.review))
     if isinstance(own, Review) or (own is None and tool.risk == "write_review"):
         demands.insert(0, own or Review())
     elif not demands:

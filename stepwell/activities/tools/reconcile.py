@@ -9,11 +9,12 @@ from temporalio import activity
 
 from stepwell.activities.reservations import look_up
 from stepwell.activities.runtime import Runtime, failure, is_last_attempt, run_id
-from stepwell.activities.tools import gate
+from stepwell.activities.tools import callbacks, gate
 from stepwell.agents import internal
 from stepwell.agents.context import Context
 from stepwell.agents.verdicts import Denied, Review
 from stepwell.history import traces
+from stepwell.loop.rules.reviews import outcome_rules
 from stepwell.loop.state import changed
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
@@ -47,6 +48,8 @@ async def _reserved(
     found = await _look_up(runtime, look_up.as_first_made(job, row), row.started_by)
     if found.happened is None and await look_up.watch_if_in_flight(runtime, row):
         found.too_early = True
+    if found.pending:
+        return found
     if found.happened is False and row.state == "overdue":
         found.happened, found.reason = None, "The attempt may still be running."
     # Once it has been retried, the row's state tells of one attempt, and not of all.
@@ -60,20 +63,22 @@ async def _look_up(runtime: Runtime, job: jobs.CallJob, made_by: str | None) -> 
     """Only True and False are answers. An error, or anything else, leaves it unknown."""
     if late := await _stored_commit(runtime, job):
         return jobs.Reconciled(happened=True, reason=late.result)
+    if pending := await callbacks.look_up(runtime, job):
+        return pending
     gated = await gate.load_call(runtime, job)
     if made_by and made_by != run_id():
         gated.ctx = await _as_in(made_by, gated)
     tool = gated.tool
     rules = (
-        _outcome_rules([internal.rule_of(tool.review)]) if isinstance(tool.review, Review) else []
+        outcome_rules([internal.rule_of(tool.review)]) if isinstance(tool.review, Review) else []
     )
     try:
         async with asyncio.timeout(tool.timeout):
             demands = await gate.prepare(gated)
             with suppress(Exception):  # A policy that now refuses must not stop the look-up.
-                rules = _outcome_rules([internal.rule_of(await gate.usual_review(gated))])
+                rules = outcome_rules([internal.rule_of(await gate.usual_review(gated))])
                 rules = (
-                    _outcome_rules((await gate.rules_for(gated, demands))[0]) or rules or [Rule()]
+                    outcome_rules((await gate.rules_for(gated, demands))[0]) or rules or [Rule()]
                 )
             if tool.reconcile is None:
                 return jobs.Reconciled(reason="The tool has no reconcile function.", rules=rules)
@@ -122,10 +127,3 @@ async def _stored_commit(runtime: Runtime, job: jobs.CallJob) -> LateCommit | No
                     if event.commit.key == job.attempt.key:
                         return event.commit
     return None
-
-
-def _outcome_rules(rules: list[Rule]) -> list[Rule]:
-    """One of the tool's reviewers settles it, never the run's own user, and it never expires."""
-    staff = [rule for rule in rules if rule.by != "user" and (rule.roles or rule.reviewers)]
-    update = {"quorum": 1, "by": "others", "expires_after": None}
-    return [rule.model_copy(update=update) for rule in staff]

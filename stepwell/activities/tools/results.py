@@ -12,6 +12,7 @@ from stepwell.activities.runtime import Runtime
 from stepwell.activities.tools import facts, file_values
 from stepwell.activities.tools.gate import GatedCall, usual_review
 from stepwell.agents import files, internal
+from stepwell.agents.pending import Pending
 from stepwell.agents.plain_data import plain
 from stepwell.agents.rows import MOST_ITEMS
 from stepwell.agents.verdicts import Check, Denied, ToolError
@@ -19,9 +20,10 @@ from stepwell.masking import hide_fields, sensitive_values
 from stepwell.masking.values import KnownValues
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
-from stepwell.schemas.base import brief, clean, dumps, explain, size
+from stepwell.schemas.base import Json, brief, clean, dumps, explain, loads, size
 from stepwell.schemas.call_results import (
     NothingDone,
+    ToolPending,
     ToolReturned,
 )
 from stepwell.schemas.calls import Observation, ObservationStatus
@@ -66,6 +68,11 @@ async def refusal(gated: GatedCall, error: ToolError | Denied) -> NothingDone:
     )
 
 
+async def pending(gated: GatedCall, value: Pending) -> ToolPending:
+    notes = await asyncio.to_thread(facts.notes, facts.Scrubber(gated, KnownValues([])))
+    return ToolPending(ref=value.ref, expires_after=value.expires_after, notes=notes)
+
+
 async def returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolReturned:
     try:
         return await _returned(runtime, gated, value)
@@ -107,6 +114,7 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
         return result
     seen = _observation(gated, "ok", outcome.value)
     result = ToolReturned(observation=seen, verified=verified)
+    result.for_undo = _for_undo(gated, value, seen.text)
     said = gated.statements
     if said.facts or said.retracted or said.flags or said.unflagged or said.notes or verified:
         await _state(gated, result, value, unguarded, outcome)
@@ -122,6 +130,18 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
         seen.files, seen.note = kept or None, " ".join(filter(None, [seen.note, *why])) or None
     await _offload_if_long(runtime, gated, seen)
     return result
+
+
+def _for_undo(gated: GatedCall, value: Any, text: str) -> Json | None:
+    """The result as the model gets it, since nothing unmasked may go on record."""
+    tool = gated.served.spec.tool(gated.tool.name)
+    if not (tool and tool.undo and tool.undo.result) or size(text) > limits.UNDO_RESULT_BYTES:
+        return None
+    if value is None or isinstance(value, str):
+        return {"value": value and text}
+    with suppress(ValueError):
+        return {"value": loads(text, limits.ARGUMENT_DEPTH - 8)}
+    return {"value": text}
 
 
 async def _state(

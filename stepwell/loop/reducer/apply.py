@@ -9,7 +9,17 @@ from datetime import datetime
 from typing import assert_never
 
 from stepwell.loop import context, waits
-from stepwell.loop.reducer import calls, conversation, reservations, reviews, sub_agents, writes
+from stepwell.loop.reducer import (
+    callbacks,
+    calls,
+    conversation,
+    reservations,
+    reviews,
+    sub_agents,
+    undo,
+    writes,
+)
+from stepwell.loop.reducer import waits as other_waits
 from stepwell.loop.state import changed
 from stepwell.schemas import events as ev
 from stepwell.schemas.result import RunStatus, Status
@@ -84,6 +94,7 @@ def status_of(run: RunState) -> Status:
         state=run.state,
         usage=run.usage,
         stop=run.result.stop if run.result else None,
+        replies=run.replies or [],
     )
 
 
@@ -134,11 +145,13 @@ def _reduce(run: RunState, event: ev.Event) -> None:
             reservations.on_settled(run, event.unstored)
         case ev.Acted():
             writes.on_acted(run, event)
+            undo.on_acted(run, event)
             reservations.on_settled(run, event.unstored)
         case ev.WriteDeferred():
             reservations.on_deferred(run, event)
         case ev.WriteFound():
             reservations.on_found(run, event)
+            undo.on_found(run, event)
         case ev.WriteAdopted():
             reservations.on_adopted(run, event)
         case ev.RecheckRequested():
@@ -151,6 +164,7 @@ def _reduce(run: RunState, event: ev.Event) -> None:
             writes.on_continued(run, event)
         case ev.ResetNoticed():
             writes.on_reset_noticed(run, event)
+            undo.keep(run, event.group_writes or ())
         case ev.ReviewOpened():
             reviews.on_opened(run, event)
         case ev.DecisionJudged():
@@ -166,9 +180,28 @@ def _reduce(run: RunState, event: ev.Event) -> None:
         case ev.Returned():
             sub_agents.on_returned(run, event)
         case ev.WaitOpened():
-            run.other_waits.append(event.wait)
+            other_waits.on_opened(run, event)
         case ev.WaitClosed():
-            run.other_waits = [wait for wait in run.other_waits if wait.id != event.wait_id]
+            other_waits.on_closed(run, event)
+        case ev.CallPending():
+            callbacks.on_pending(run, event)
+        case ev.CallbackExpected():
+            callbacks.on_expected(run, event)
+        case ev.CallbackReceived():
+            callbacks.on_received(run, event)
+        case ev.UndoStarted():
+            undo.on_started(run, event)
+        case ev.Undone():
+            undo.on_undone(run, event)
+            reservations.on_settled(run, event.unstored)
+        case ev.NotUndone():
+            undo.on_not_undone(run, event)
+        case ev.UndoEnded():
+            run.undoing = None
+        case ev.HandedOff():
+            conversation.on_handed_off(run, event)
+        case ev.Replied():
+            conversation.on_replied(run, event)
         case ev.Told():
             run.warned |= event.about == "budget"
         case ev.Verified():

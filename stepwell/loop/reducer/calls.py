@@ -1,6 +1,6 @@
 """Applies the events of a call's way from the reply to its observation. Writes are in `writes.py`."""
 
-from stepwell.loop.reducer import progress, recent_writes
+from stepwell.loop.reducer import progress, recent_writes, undo
 from stepwell.loop.reducer.phases import move_to
 from stepwell.schemas import events as ev
 from stepwell.schemas.run import Clearance, OpenCall, RunState
@@ -9,6 +9,7 @@ from stepwell.schemas.run import Clearance, OpenCall, RunState
 def on_issued(run: RunState, event: ev.CallIssued) -> None:
     run.call_count += 1
     run.calls.append(OpenCall(call=event.call, issued=event))
+    undo.on_issued(run, event)
 
 
 def on_gated(run: RunState, event: ev.Gated) -> None:
@@ -53,6 +54,7 @@ def on_observed(run: RunState, event: ev.Observed) -> None:
         run.files_taken = (run.files_taken or 0) + len(returned)
     progress.on_observed(run, seen)
     recent_writes.on_observed(run, seen)
+    undo.on_observed(run, seen)
     if (last := run.ledger.last) and last.call == seen.id:
         last.observation = seen
     if call := run.open_call(seen.id):

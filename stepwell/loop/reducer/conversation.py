@@ -7,8 +7,8 @@ from stepwell.loop.state import short_form
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import clip
-from stepwell.schemas.result import Spend
-from stepwell.schemas.run import Draft, LastWrite, OpenCall, Progress, RunState
+from stepwell.schemas.result import InterimReply, Spend
+from stepwell.schemas.run import Draft, LastWrite, OpenCall, PreviousAgent, Progress, RunState
 
 
 def on_said(run: RunState, event: ev.Said) -> None:
@@ -20,6 +20,7 @@ def on_said(run: RunState, event: ev.Said) -> None:
 def _no_longer_unread(run: RunState, event: ev.Said | ev.MessageDropped) -> None:
     run.unread = [each for each in run.unread if each != event.message_id]
     run.shown = [each for each in run.shown or () if each.id != event.message_id] or None
+    run.replied = [each for each in run.replied or () if each != event.message_id] or None
     others = (e for e in run.received or () if e.review_id or e.message_id != event.message_id)
     run.received = list(others) or None
 
@@ -126,9 +127,31 @@ def on_inherited(run: RunState, event: ev.Inherited) -> None:
     run.earlier_calls = event.calls
     if event.steps is not None:
         run.usage.steps, run.heard = event.steps, True
+    run.heard |= bool(event.resumed)
+    run.ledger.made_before_resume = event.made
+    run.ledger.group_writes = event.group_writes and list(event.group_writes)
     run.ledger.unsettled = list(event.unsettled)
     run.ledger.tools = list(event.written)
     run.ledger.unreported = event.unreported
     if event.last_write:
         run.ledger.last = LastWrite(call="earlier", fingerprints=event.last_write)
     _restart_context(run, event, event.entries)
+
+
+def on_handed_off(run: RunState, event: ev.HandedOff) -> None:
+    """The context stays, under the new agent's instructions and tools."""
+    previous = PreviousAgent(name=run.spec.name, notifiers=run.spec.notifiers)
+    run.previous_agents = [*(run.previous_agents or ()), previous]
+    run.spec, run.budget = event.spec, event.budget
+    started = run.started.model_copy(update={"spec": event.spec, "budget": event.budget})
+    run.context = [started, *run.context[1:]]
+    run.context_tokens = sum(map(context.tokens_of, run.context))
+    run.progress, run.scale, run.window = Progress(), 1, None
+    run.ledger.group_writes = None
+
+
+def on_replied(run: RunState, event: ev.Replied) -> None:
+    run.replied = [*(run.replied or ()), *event.messages]
+    if event.text:
+        reply = InterimReply(text=event.text, messages=event.messages, at=event.at)
+        run.replies = [*(run.replies or ()), reply][-limits.REPLIES :]

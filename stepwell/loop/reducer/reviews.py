@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from stepwell.loop import ids
+from stepwell.loop.reducer import undo
 from stepwell.loop.reducer.bounded import put_bounded
 from stepwell.loop.reducer.phases import move_to
 from stepwell.schemas import events as ev
@@ -60,6 +61,7 @@ def on_closed(run: RunState, event: ev.ReviewClosed) -> None:
     if event.closure == "abandoned" and event.comment:
         story = f"was withdrawn. {event.comment}"
     put_bounded(run.closed_reviews, review.id, clip(story, 200), limits.CLOSED_REVIEWS)
+    undo.on_review_closed(run, review, event)
     call = run.open_call(review.call)
     if call is None or review.subject != "call":
         return

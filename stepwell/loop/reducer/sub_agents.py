@@ -21,7 +21,7 @@ def on_delegated(run: RunState, event: ev.Delegated) -> None:
 
 
 def on_child_waiting(run: RunState, event: ev.ChildWaiting) -> None:
-    run.child_reviews = event.reviews
+    run.child_reviews, run.child_waits = event.reviews, event.waits
 
 
 def on_returned(run: RunState, event: ev.Returned) -> None:
@@ -29,6 +29,7 @@ def on_returned(run: RunState, event: ev.Returned) -> None:
         marked = [ids.sub_agent_scope(run.child.agent) + each for each in event.last_write]
         run.ledger.last = LastWrite(call=event.run_id, fingerprints=marked)
     run.child, run.child_reviews, run.child_ended_at = None, [], run.now
+    run.child_waits = None
     usage, spent = run.usage, event.usage
     usage.add(spent)
     usage.steps += spent.steps

@@ -62,7 +62,10 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
     if fingerprints:
         count(run, fingerprints[0], 1)
         ledger.last = LastWrite(call=action.call, fingerprints=fingerprints)
-    if action.tool not in ledger.tools and not action.unverified:
+    if ledger.made_before_resume:  # Off and then on again is no repeat.
+        earlier = ledger.made_before_resume.items()
+        ledger.made_before_resume = {each: tool for each, tool in earlier if tool != action.tool}
+    if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
     ledger.actions.append(action)
     ledger.action_bytes += len(action.to_bytes())

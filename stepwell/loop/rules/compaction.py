@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from stepwell.loop import context
-from stepwell.loop.rules.model_reply import describe
+from stepwell.loop.rules.describe import describe
 from stepwell.loop.state import short_form
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits

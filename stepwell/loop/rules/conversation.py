@@ -6,7 +6,7 @@ the plan belong to the old task, and approvals to the old calls, so they do not.
 
 from itertools import chain
 
-from stepwell.loop import context
+from stepwell.loop import atomic, context
 from stepwell.loop.reducer import apply
 from stepwell.loop.rules import compaction, result, writes
 from stepwell.schemas import events as ev
@@ -69,4 +69,11 @@ def inherited(ended: RunState) -> ev.Inherited:
         unreported=unreported,
         last_write=last.fingerprints if last else None,
         carried=context.carried_by(entries),
+        group_writes=[
+            write.model_copy(update={"stands": True, "chosen": None})
+            for each in atomic.partial_sets(ended)
+            for write in each
+            if not write.in_doubt
+        ]
+        or None,
     )

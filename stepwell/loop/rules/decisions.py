@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from decimal import Decimal
-from typing import Any
 
 from stepwell.loop.reducer.reviews import approval_of, receipt_key, with_approval
 from stepwell.loop.rules import (
@@ -12,9 +10,11 @@ from stepwell.loop.rules import (
     reviews,
     stop_conditions,
     tool_calls,
+    undo,
     user_input,
     writes,
 )
+from stepwell.loop.rules.same_values import same_values
 from stepwell.loop.waits import escalations
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
@@ -189,7 +189,7 @@ def _edit(
         return
     editor = approval_of(decision, run.now)
     # The editor approves what they wrote, and not what validation may have made of it.
-    as_written = _same_values(decision.arguments, ruling.arguments)
+    as_written = same_values(decision.arguments, ruling.arguments)
     if not as_written and ruling.verdict == "allow":
         held = {"verdict": "review", "rules": review.rules, "reason": "Validation changed an edit."}
         ruling = ruling.model_copy(update=held)
@@ -227,24 +227,15 @@ def _edit(
             yield ev.ReviewClosed(review_id=opening.review.id, closure="approved", by=by)
 
 
-def _same_values(written: Any, validated: Any) -> bool:
-    """Defaults may have been filled in, and a number spelt another way."""
-    if isinstance(written, dict) and isinstance(validated, dict):
-        return all(_same_values(item, validated.get(key)) for key, item in written.items())
-    if isinstance(written, list) and isinstance(validated, list):
-        return len(written) == len(validated) and all(map(_same_values, written, validated))
-    try:
-        return bool(written == validated) or Decimal(str(written)) == Decimal(str(validated))
-    except ArithmeticError:
-        return False
-
-
 def _close(
     run: RunState, review: PendingReview, closure: Closure, by: list[str], decision: Decision | None
 ) -> Iterator[ev.Event]:
     comment = decision.comment if decision else None
     yield ev.ReviewClosed(review_id=review.id, closure=closure, by=by, comment=comment)
-    if review.kind == "outcome":
+    if review.subject == "undo":
+        assert decision is not None
+        yield from undo.review_closed(run, review, decision)
+    elif review.kind == "outcome":
         assert decision is not None  # An outcome review never expires.
         yield from writes.outcome_given(run, review, decision)
     elif review.subject == "input":

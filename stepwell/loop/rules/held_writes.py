@@ -22,12 +22,12 @@ def first_to_hold(run: RunState) -> tuple[OpenCall, OpenCall] | None:
         cause = next((each for each in unmade if each.call.tool != tool.name), None)
         if call.unmade:
             unmade.append(call)
-        elif cause and _has_not_begun(run, call):
+        elif cause and has_not_begun(run, call):
             return call, cause
     return None
 
 
-def _has_not_begun(run: RunState, call: OpenCall) -> bool:
+def has_not_begun(run: RunState, call: OpenCall) -> bool:
     if call.phase == "new":
         return model_reply.refusal(run, call) is None
     settling = any(r.kind == "outcome" and r.call == call.call.id for r in run.reviews)

@@ -4,9 +4,19 @@ from collections.abc import Iterator
 
 from stepwell.loop.context import observations
 from stepwell.loop.ids import fingerprint
-from stepwell.loop.rules import answers, builtin_tools, plan, reviews, stop_conditions, tool_calls
+from stepwell.loop.rules import (
+    answers,
+    builtin_tools,
+    handoffs,
+    plan,
+    reviews,
+    stop_conditions,
+    timers,
+    tool_calls,
+)
+from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
-from stepwell.schemas.base import clip, dumps, explain
+from stepwell.schemas.base import clip, explain
 from stepwell.schemas.call_results import (
     Ruling,
 )
@@ -20,11 +30,6 @@ HELD_WRITE = (
     "Look at the results first, then ask again if it is still right."
 )
 NOT_ALONE = "This must be the only call in its reply. Look at the other results first."
-
-
-def describe(call: Call, length: int = 120) -> str:
-    arguments = ", ".join(f"{name}={dumps(value)}" for name, value in call.arguments.items())
-    return f"{clip(call.tool, 80)}({clip(arguments, length)})"
 
 
 def _summary(reply: Reply) -> str:
@@ -142,8 +147,10 @@ def _twins(run: RunState) -> Iterator[ev.Event]:
 
 
 def _builtin_call(run: RunState, call: OpenCall, reply: Reply) -> Iterator[ev.Event]:
+    tool = run.spec.tool(call.call.tool)
+    assert tool is not None
     try:
-        asked = builtin_tools.BUILTIN_TOOLS[call.call.tool].model_validate(call.call.arguments)
+        asked = builtin_tools.arguments_of(tool).model_validate(call.call.arguments)
         change = plan.revised(run, asked) if isinstance(asked, builtin_tools.UpdatePlan) else None
     except ValueError as error:
         yield from refuse(run, call, "invalid", f"Invalid arguments. {explain(error)}")
@@ -156,6 +163,8 @@ def _builtin_call(run: RunState, call: OpenCall, reply: Reply) -> Iterator[ev.Ev
         yield reviews.opened(
             run, "question", hold, tool="ask_user", arguments=call.call.arguments, call=call.call.id
         )
+    elif isinstance(asked, builtin_tools.Withdraw):
+        yield from tool_calls.settle(run, call, "invalid", "No call is waiting now.")
     elif sum(other.tool != "update_plan" for other in reply.calls) > 1:
         yield from tool_calls.settle(run, call, "held", NOT_ALONE)
     elif isinstance(asked, builtin_tools.GiveUp):
@@ -164,3 +173,7 @@ def _builtin_call(run: RunState, call: OpenCall, reply: Reply) -> Iterator[ev.Ev
     elif isinstance(asked, builtin_tools.FinalAnswer):
         yield from tool_calls.settle(run, call, "noted", "Received.")
         yield from answers.drafted(run, ev.Drafted(answer=asked.answer, output=asked.output))
+    elif isinstance(asked, builtin_tools.WaitFor):
+        yield from timers.began(run, call, asked)
+    elif isinstance(asked, builtin_tools.HandOff):
+        yield from handoffs.asked_for(run, call, asked)

@@ -10,7 +10,8 @@ def was_made(run: RunState, call: OpenCall, fingerprint: str) -> bool:
     tool, ledger = run.spec.tool(call.call.tool), run.ledger
     if not (run.spec.rules_version and tool and tool.writes) or tool.repeatable:
         return False
-    return ledger.occurrences.get(fingerprint, 0) > ledger.floor
+    standing = ledger.occurrences.get(fingerprint, 0) - (ledger.undone or {}).get(fingerprint, 0)
+    return standing > ledger.floor and not call.undoes
 
 
 def was_asked_for(run: RunState, call: OpenCall, fingerprint: str) -> bool:

@@ -6,9 +6,9 @@ The run may come to such a write again, and then looks it up. The others join it
 from collections.abc import Iterator
 
 from stepwell.loop.rules import writes
-from stepwell.loop.rules.model_reply import describe
+from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
-from stepwell.schemas.calls import Action, Call, Unsettled, WriteRef
+from stepwell.schemas.calls import Action, Unsettled, WriteRef
 from stepwell.schemas.jobs import Reconciled
 from stepwell.schemas.run import RunState
 
@@ -32,7 +32,7 @@ def noticed(run: RunState, found: ev.ResetNoticed) -> Iterator[ev.Event]:
 
 def _named(found: list[Action] | list[Unsettled]) -> str:
     latest = found[-WRITES_NAMED:]
-    return ", ".join(describe(Call(tool=each.tool, arguments=each.arguments)) for each in latest)
+    return ", ".join(describe(each) for each in latest)
 
 
 def made_before(run: RunState) -> list[Action]:

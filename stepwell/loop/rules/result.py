@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from stepwell.loop.rules import tool_calls, writes
-from stepwell.loop.rules.model_reply import describe
+from stepwell.loop.rules import callbacks, handoffs, tool_calls, undo, writes
+from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
-from stepwell.schemas.calls import Call, call_id
+from stepwell.schemas.base import clip
+from stepwell.schemas.calls import call_id
 from stepwell.schemas.result import Result, StopReport, UnreadMessage
 from stepwell.schemas.run import RunState
 
@@ -21,6 +22,8 @@ def close_open_work(run: RunState) -> Iterator[ev.Event]:
     for call in list(run.calls):
         if call.phase in ("done", "twin"):
             continue
+        if doubted := callbacks.in_doubt(run, call, "The run ended before its callback came."):
+            yield doubted
         if call.doubt and call.late_result is not None:
             yield from writes.confirmed_late(run, call)
         elif call.doubt:
@@ -29,6 +32,8 @@ def close_open_work(run: RunState) -> Iterator[ev.Event]:
             text = f"The run ended while run {run.child.run_id} was at it, and may have written."
             text = f"{text} {call.late_result}" if call.late_result else text
             yield from tool_calls.settle(run, call, "unknown", text)
+        elif call.phase == "pending":
+            yield from tool_calls.settle(run, call, "held", "The run ended during the wait.")
         elif call.withheld:
             yield from tool_calls.withhold(run, call, "The run ended before a person had looked.")
         else:
@@ -59,6 +64,8 @@ def _result(run: RunState) -> Result:
         unread_messages=_unread(run),
         usage=run.usage.model_copy(),
         stop=_report(run, run.stopping.stop),
+        replies=run.replies or [],
+        agent=run.spec.name if run.previous_agents else None,
     )
 
 
@@ -81,10 +88,12 @@ def _limits(run: RunState) -> list[str]:
         f"It is not known whether {w.tool} ({w.call}) happened." for w in run.ledger.unsettled
     ]
     lines += [
-        f"{describe(Call(tool=a.tool, arguments=a.arguments))} ({a.call}) repeats an earlier write."
+        f"{describe(a)} ({a.call}) repeats an earlier write."
         for a in run.ledger.actions
         if a.repeat
     ]
+    lines += [f"{describe(a)} ({a.call}) was undone." for a in run.ledger.actions if a.undone]
+    lines += undo.what_stands(run)
     lines += [f"No tool settled: {item}" for item in state.missing]
     lines += [f"The run saw untrusted text from {tool}." for tool in state.untrusted]
     return lines
@@ -95,13 +104,17 @@ def _report(run: RunState, report: StopReport) -> StopReport:
     written = {action.call for action in ledger.actions if action.run_id == run.run_id}
     own = set(map(call_id, range(run.earlier_calls + 1, run.call_count + 1))) - written
     reads = [seen for seen in run.evidence if seen.id in own][-DONE_SHOWN:]
-    done = [f"Read {describe(Call(tool=r.tool, arguments=r.arguments))}" for r in reads]
+    done = [f"Read {describe(r)}" for r in reads]
     verb = "Simulated" if run.simulation else "Wrote"
     done += [
-        f"{verb} {describe(Call(tool=action.tool, arguments=action.arguments))}"
+        f"{verb} {describe(action)}" + ", since undone" * action.undone
         for action in ledger.actions[-DONE_SHOWN:]
     ]
     update: dict[str, object] = {"done": done}
+    if report.reason == "handoff":
+        update["summary"] = handoffs.summary(run)
+    if report.reason != "not_undone" and (left := undo.what_stands(run)):
+        update |= {"who": "operator", "next": clip(" ".join(left), 2000)}
     if ledger.unsettled:
         listed = ", ".join(f"{write.tool} (key {write.key})" for write in ledger.unsettled[:10])
         update |= {"who": "operator", "next": f"Find out whether this write happened: {listed}."}

@@ -103,3 +103,10 @@ def approvals_lacking(
         return max(rule.quorum - len(counted), 0)
 
     return max(map(lacking, rules))
+
+
+def outcome_rules(rules: list[Rule]) -> list[Rule]:
+    """One of the tool's reviewers settles it, never the run's own user, and it never expires."""
+    staff = [rule for rule in rules if rule.by != "user" and (rule.roles or rule.reviewers)]
+    update = {"quorum": 1, "by": "others", "expires_after": None}
+    return [rule.model_copy(update=update) for rule in staff]

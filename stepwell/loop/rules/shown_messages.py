@@ -7,7 +7,7 @@ the old view names a closed review, and is refused.
 from collections.abc import Iterator
 
 from stepwell.loop import ids
-from stepwell.loop.rules import files, reviews
+from stepwell.loop.rules import files, interim, reviews
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.reviews import PendingReview, ShownMessage
@@ -15,11 +15,12 @@ from stepwell.schemas.run import RunState
 
 
 def unshown(run: RunState) -> list[str]:
-    """The ids of the unread messages that must be screened for a review, open or to come."""
+    """The ids of the unread messages that must be screened for a review or an interim reply."""
     if not (run.unread and run.spec.rules_version) or run.simulation or run.stopping:
         return []
     live = (run.spec.tool(call.call.tool) for call in run.calls if call.phase != "done")
-    if not (_of_calls(run) or any(tool and (tool.writes or tool.agent) for tool in live)):
+    reviewed = _of_calls(run) or any(tool and (tool.writes or tool.agent) for tool in live)
+    if not (reviewed or interim.is_wanted(run)):
         return []
     known = {message.id for message in run.shown or ()}
     return [each for each in run.unread if each not in known]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from stepwell.loop.reducer import apply
-from stepwell.loop.rules import answers, conversation, tool_calls, user_input, writes
+from stepwell.loop.rules import answers, conversation, group_writes, tool_calls, user_input, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas.call_results import ToolReturned
 from stepwell.schemas.calls import ObservationStatus
@@ -24,6 +24,9 @@ def forked(events: Sequence[ev.Event], step: int) -> ev.Inherited:
         raise ValueError(f"The run has no step {step} of its own; {known}.")
     # The source is not among `runs`: its later observations have the ids of the fork's own.
     update = {"state": run.state, "steps": step - 1, "unsettled": [], "runs": run.earlier_runs}
+    update["group_writes"] = [
+        write.model_copy(update={"reservation": None}) for write in run.ledger.group_writes or ()
+    ] or None
     return conversation.inherited(run).model_copy(update=update)
 
 
@@ -43,7 +46,11 @@ def call_simulated(run: RunState, call: OpenCall, found: Simulated) -> Iterator[
         yield from writes.repeat(run, call)
         return
     for action in found.actions:
-        yield ev.Acted(action=action.model_copy(update={"at": run.now}))
+        action = action.model_copy(update={"at": run.now})
+        if wrote:
+            action.undoes = group_writes.reversed_by(run, call)
+        kept = group_writes.of(run, call, action, None) if wrote else None
+        yield ev.Acted(action=action, group_write=kept)
     yield from tool_calls.call_finished(run, call, result)
 
 

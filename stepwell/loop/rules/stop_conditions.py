@@ -38,6 +38,8 @@ _ADVICE: dict[StopReason, tuple[Who, str]] = {
     "content_filter": ("user", "Rephrase the request."),
     "context_overflow": ("operator", "Shorten the input, or use a model with a larger window."),
     "store_unavailable": ("operator", "Restore the database, then continue with `after`."),
+    "handoff": ("operator", "Take the conversation over. The summary says where it stands."),
+    "not_undone": ("operator", "Reverse or complete what stands. `stepwell undo` tries again."),
 }
 
 

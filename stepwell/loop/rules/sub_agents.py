@@ -13,6 +13,9 @@ from stepwell.schemas.request import Budget, Request
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import OpenCall, RunState
 from stepwell.schemas.state import Change
+from stepwell.schemas.waits import Wait
+
+LONG_WAITS = ("callback", "timer", "provider")
 
 
 def obstacle(run: RunState) -> str | None:
@@ -93,6 +96,11 @@ def reviews_for_parent(run: RunState) -> list[PendingReview]:
         if (room := room - len(copy.to_bytes())) >= 0:
             shown.append(copy)
     return shown
+
+
+def waits_for_parent(run: RunState) -> list[Wait]:
+    """The long waits of this run and those below it, which its parent's time budget must know of."""
+    return [w for w in (*run.other_waits, *(run.child_waits or ())) if w.kind in LONG_WAITS]
 
 
 def _shallow(review: PendingReview) -> bool:

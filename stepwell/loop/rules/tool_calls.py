@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepwell.loop.reducer import progress
-from stepwell.loop.rules import files, plan, repeats, reviews
+from stepwell.loop.rules import files, pending, plan, repeats, reviews
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import Json, brief, clip, dumps, size
@@ -12,6 +12,7 @@ from stepwell.schemas.call_results import (
     CallResult,
     NothingDone,
     Ruling,
+    ToolPending,
     ToolReturned,
 )
 from stepwell.schemas.calls import Observation, ObservationStatus
@@ -162,6 +163,8 @@ def call_finished(run: RunState, call: OpenCall, result: CallResult) -> Iterator
     """What follows a call's last attempt, once the verdict is on record."""
     if isinstance(result, ToolReturned):
         yield from _returned(run, call, result)
+    elif isinstance(result, ToolPending):
+        yield from pending.returned(run, call, result)
     elif isinstance(result, NothingDone) and result.observation:
         yield from _notes_and_firings(call, result)
         yield from observe(run, call, result.observation, timing=result.timing)
@@ -255,3 +258,15 @@ def withhold(
     done = "The write was made" if call.key else "The tool ran"
     seen = with_note(seen, f"{done}, but its result is withheld.")
     return observe(run, call, seen, timing=call.withheld.timing)
+
+
+def abandon(run: RunState, call: OpenCall, why: str) -> Iterator[ev.Event]:
+    """Settle a call that will not be finished, and close what it waits for."""
+    for review in [review for review in run.reviews if review.call == call.call.id]:
+        yield ev.ReviewClosed(review_id=review.id, closure="abandoned", comment=why)
+    for wait in [wait for wait in run.other_waits if wait.call == call.call.id]:
+        yield ev.WaitClosed(wait_id=wait.id, closure="abandoned")
+    if call.withheld:
+        yield from withhold(run, call, "The run ended before a person had looked.")
+    else:
+        yield from settle(run, call, "held", why)

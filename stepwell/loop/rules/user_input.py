@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from stepwell.loop import context
-from stepwell.loop.rules import files, reviews, stop_conditions, tool_calls
+from stepwell.loop.rules import files, interim, reviews, stop_conditions, tool_calls
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.base import Wire, clip
@@ -52,6 +52,7 @@ def _said(run: RunState, text: str) -> Iterator[ev.Event]:
     message_id = run.unread[0] if run.heard else None
     attached = run.files_received(message_id)
     yield ev.Said(text=text, message_id=message_id, files=attached)
+    yield from interim.replied_to(run, message_id)
     if attached:
         yield ev.StateChanged(change=Change(**files.change_fields(run, attached)))
 

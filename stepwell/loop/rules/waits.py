@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from stepwell.loop.rules import decisions, store_sync, sub_agents
+from stepwell.loop.rules import callbacks, decisions, store_sync, sub_agents, timers
 from stepwell.loop.waits import deadlines
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
@@ -12,7 +12,11 @@ from stepwell.schemas.run import RunState
 
 DeadlineRule = Callable[[RunState, str, datetime], Iterator[ev.Event]]
 
-DEADLINE_RULES: dict[str, DeadlineRule] = {"review": decisions.review_deadline_passed}
+DEADLINE_RULES: dict[str, DeadlineRule] = {
+    "review": decisions.review_deadline_passed,
+    "callback": callbacks.expired,
+    "timer": timers.elapsed,
+}
 """By kind of wait. A kind that has no rule here simply expires."""
 
 SIGNAL_RULES: dict[str, Callable[[RunState, Json], list[ev.Event]]] = {

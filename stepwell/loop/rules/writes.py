@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stepwell.loop import ids
-from stepwell.loop.rules import repeats, reviews, tool_calls
+from stepwell.loop.rules import group_writes, pending, repeats, reviews, tool_calls
 from stepwell.schemas import events as ev
-from stepwell.schemas.base import brief, clip
+from stepwell.schemas.base import Json, brief, clip
 from stepwell.schemas.call_results import (
     CallResult,
     NothingDone,
     Ruling,
     SkippedAfterReset,
+    ToolPending,
     ToolReturned,
     WriteInDoubt,
 )
@@ -23,7 +24,7 @@ from stepwell.schemas.calls import Action, LateCommit, Observation, Unsettled, W
 from stepwell.schemas.jobs import Reconciled
 from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
-from stepwell.schemas.run import OpenCall, RunState
+from stepwell.schemas.run import LastWrite, OpenCall, RunState
 from stepwell.schemas.spec import ToolSpec
 
 ConfirmedBy = Literal["tool", "reconcile", "reviewer", "late"]
@@ -55,7 +56,11 @@ def gated(run: RunState, call: OpenCall, ruling: Ruling) -> Iterator[ev.Event]:
 
 def is_repeat(run: RunState, call: OpenCall) -> bool:
     last = run.ledger.last
-    if last is None or call.clearance is None or tool_of(run, call).repeatable:
+    if call.clearance is None or call.undoes or tool_of(run, call).repeatable:
+        return False
+    if call.clearance.fingerprint in (run.ledger.made_before_resume or ()):
+        return True
+    if last is None:
         return False
     # A reviewer's edit is meant as written, so it is held only against what really ran.
     return call.clearance.fingerprint in (last.fingerprints[:1] if call.edit else last.fingerprints)
@@ -63,7 +68,9 @@ def is_repeat(run: RunState, call: OpenCall) -> bool:
 
 def repeat(run: RunState, call: OpenCall) -> Iterator[ev.Event]:
     last = run.ledger.last
-    assert last is not None
+    assert call.clearance is not None
+    if last is None or call.clearance.fingerprint not in last.fingerprints:
+        last = LastWrite(call="earlier", fingerprints=[])
     made = tool_calls.observation(call, "ok", tool_calls.MADE_ALREADY)
     earlier = last.observation or made.model_copy(update={"id": last.call})
     return tool_calls.observe(run, call, tool_calls.shared_observation(call, earlier))
@@ -91,16 +98,18 @@ def attempted(run: RunState, call: OpenCall, result: CallResult) -> Iterator[ev.
     if isinstance(result, ToolReturned):
         assert result.ruling
         yield from tool_calls.verdict_events(call, result.ruling)
-        doubted = (
-            result.verified if result.verified and result.verified.verdict == "adjust" else None
-        )
-        text = "(withheld)" if result.hold else result.observation.text
-        acted = _acted(run, _write(run, call), text, "tool", doubted.reason if doubted else None)
-        acted.unstored = settlement(call.reservation, made=True) if result.unstored else None
-        if acted.unstored and doubted:
-            acted.unstored.unverified = True
-        yield acted
+        yield made(run, call, result)
         yield from tool_calls.call_finished(run, call, result)
+    elif isinstance(result, ToolPending):
+        assert result.ruling and call.clearance
+        yield from tool_calls.verdict_events(call, result.ruling)
+        write = Unsettled(
+            **dict(_write(run, call)),
+            reason="It is pending.",
+            fingerprint=call.clearance.fingerprint,
+            reservation=call.reservation,
+        )
+        yield from pending.returned(run, call, result, write)
     elif not isinstance(result, NothingDone) or call.doubt:
         if ruling := result.ruling:  # Bare, since the clearance of a write in doubt must stay.
             yield from tool_calls.verdict_events(
@@ -110,11 +119,27 @@ def attempted(run: RunState, call: OpenCall, result: CallResult) -> Iterator[ev.
     else:
         if result.ruling:
             yield from tool_calls.verdict_events(call, result.ruling)
-        reason = result.reason or (result.ruling.reason if result.ruling else "")
-        unstored = settlement(call.reservation, made=False) if result.unstored else None
-        yield ev.WriteCleared(call=call.call.id, key=call.key, reason=reason, unstored=unstored)
+        yield not_made(call, result)
         if result.outcome == "refused" or not more:
             yield from tool_calls.call_finished(run, call, result)
+
+
+def made(run: RunState, call: OpenCall, result: ToolReturned) -> ev.Acted:
+    verified = result.verified
+    fault = verified.reason if verified and verified.verdict == "adjust" else None
+    text = "(withheld)" if result.hold else result.observation.text
+    acted = _acted(run, _write(run, call), text, "tool", fault, result.for_undo)
+    acted.unstored = settlement(call.reservation, made=True) if result.unstored else None
+    if acted.unstored and fault is not None:
+        acted.unstored.unverified = True
+    return acted
+
+
+def not_made(call: OpenCall, result: NothingDone) -> ev.WriteCleared:
+    assert call.key is not None
+    reason = result.reason or (result.ruling.reason if result.ruling else "")
+    unstored = settlement(call.reservation, made=False) if result.unstored else None
+    return ev.WriteCleared(call=call.call.id, key=call.key, reason=reason, unstored=unstored)
 
 
 def settlement(
@@ -181,23 +206,27 @@ def _acted(
     result: str,
     confirmed_by: ConfirmedBy,
     unverified: str | None = None,
+    for_undo: Json | None = None,
 ) -> ev.Acted:
     call = run.open_call(write.call) if write.run_id == run.run_id else None
     approvers = [a.reviewer.id for a in call.clearance.approvals] if call and call.clearance else []
     if call and call.edit and not approvers:
         approvers = [call.edit.by.id]
     given = call.clearance if call else None
+    action = Action(
+        **{name: getattr(write, name) for name in WriteRef.model_fields},
+        result=clip(result, 1000),
+        confirmed_by=confirmed_by,
+        approved_by=approvers,
+        unverified=unverified,
+        attempt=call.attempts if call else 1,
+        at=run.now,
+        repeat=(call and given and repeats.was_made(run, call, given.fingerprint)) or None,
+        undoes=group_writes.reversed_by(run, call),
+    )
+    own = write.run_id == run.run_id
     return ev.Acted(
-        action=Action(
-            **{name: getattr(write, name) for name in WriteRef.model_fields},
-            result=clip(result, 1000),
-            confirmed_by=confirmed_by,
-            approved_by=approvers,
-            unverified=unverified,
-            attempt=call.attempts if call else 1,
-            at=run.now,
-            repeat=(call and given and repeats.was_made(run, call, given.fingerprint)) or None,
-        )
+        action=action, group_write=group_writes.of(run, call, action, for_undo) if own else None
     )
 
 
@@ -209,11 +238,14 @@ def reconciled(
     running = own and call.doubt and call.doubt.running
     if own and call.late_result is not None:
         yield from confirmed_late(run, call)
+    elif own and found.pending and call.doubt and not run.stopping:
+        again = {"call": call.call.id, "write": call.doubt.write}
+        yield from pending.began(run, call, found.pending.model_copy(update=again))
     elif found.happened:
         yield from _happened(run, call, write, found.reason, "reconcile", found.stored)
     elif found.happened is False and (found.stored or not running):
         yield cleared(write, found.reason, found.stored)
-        if own and call.attempts >= tool_of(run, call).attempts:
+        if own and (call.attempts >= tool_of(run, call).attempts or run.pending_call(write.call)):
             yield from tool_calls.settle(run, call, "failed", f"It did not happen. {write.reason}")
     else:
         why = found.reason if found.happened is None else "The attempt may still be running."
@@ -304,6 +336,9 @@ def committed_late(run: RunState, commit: LateCommit) -> Iterator[ev.Event]:
     # The run had been told that it did not happen, or has made it again. It happened all the same.
     acted = _acted(run, commit, commit.result, "late")
     acted.action.attempt = commit.attempt
+    acted.unstored = settlement(commit.reservation, made=True)
+    if acted.group_write and commit.reservation:
+        acted.group_write.reservation = commit.reservation
     call = next((c for c in run.calls if _would_make_it_again(run, c, commit)), None)
     yield acted
     if call:

@@ -46,6 +46,8 @@ class InMemoryService(ServiceClient):
         self.activities = WeakSet[Activity]()
         self._executions: dict[str, list[Execution]] = {}
         self._awaited = Counter[str]()
+        self.watched = Counter[str]()
+        """The runs whose `wait()` is being awaited."""
         self._change = asyncio.Event()
         self._crash: RuntimeError | None = None
         self._closed = False
@@ -72,19 +74,19 @@ class InMemoryService(ServiceClient):
         return found.get(workflow_type, found[None])
 
     def may_skip(self, execution: Execution) -> bool:
-        """A run's pauses are skipped. A person is waited for, unless the test awaits the result."""
+        """A run's pauses are skipped. A person, a callback or the model's own timer is waited for,
+        unless the test awaits the result. `run.wait()` skips that timer too."""
         if execution.start.workflow_type != WORKFLOW:
             return False  # A notice, whose retries would use up a day.
-        if _needs_a_person(execution):
-            return self._is_awaited(execution)
-        others = filter(None, map(self.running, self._executions))
-        # A lock that is kept for a person to settle would else be asked for without end.
-        return not (any(map(_needs_a_person, others)) and _waits_for_a_lock(execution))
-
-    def _is_awaited(self, execution: Execution) -> bool:
-        parent = execution.start.parent
-        awaited = self._awaited[execution.start.workflow_id] > 0
-        return awaited or bool(parent and self._is_awaited(parent))
+        if _needs_a_person(execution) or "callback" in (kinds := _waits_of(execution)):
+            return _is_in(self._awaited, execution)
+        if "timer" in kinds:
+            return _is_in(self._awaited + self.watched, execution)
+        # What is kept for a person or a callback would else be asked for without end.
+        others = [each for each in map(self.running, self._executions) if each]
+        if "lock" in kinds and any(map(_needs_a_person, others)):
+            return False
+        return not (kinds & {"lock", "key"} and any("callback" in _waits_of(e) for e in others))
 
     def changed(self) -> None:
         self._change.set()
@@ -257,6 +259,14 @@ def _needs_a_person(execution: Execution) -> bool:
     return status is not None and status.data == b'"waiting"'
 
 
-def _waits_for_a_lock(execution: Execution) -> bool:
+def _is_in(awaited: Counter[str], execution: Execution) -> bool:
+    parent = execution.start.parent
+    return awaited[execution.start.workflow_id] > 0 or bool(parent and _is_in(awaited, parent))
+
+
+def _waits_of(execution: Execution) -> set[str]:
+    """Their kinds."""
+    if execution.start.workflow_type != WORKFLOW or execution.closed:
+        return set()
     status = Status.model_validate_json(execution.query("status", []).succeeded.response.data)
-    return any(wait.kind == "lock" for wait in status.waits)
+    return {wait.kind for wait in status.waits}

@@ -10,7 +10,7 @@ from temporalio.worker import WorkflowInterceptorClassInput
 
 from stepwell.activities.dispatch import Activities
 from stepwell.activities.runtime import Runtime
-from stepwell.client import Client
+from stepwell.client import Client, Run, Status
 from stepwell.telemetry.propagation import TracePropagation
 from stepwell.testing.in_memory.service import InMemoryService
 from stepwell.worker import Worker
@@ -18,8 +18,22 @@ from stepwell.worker import Worker
 STORE_SECONDS = 5
 
 
+class InMemoryRun(Run[Any]):
+    async def wait(self) -> Status:
+        service = self._temporal.service_client
+        assert isinstance(service, InMemoryService)
+        service.watched[self.id] += 1
+        service.clock.recheck()
+        try:
+            return await super().wait()
+        finally:
+            service.watched[self.id] -= 1
+
+
 class InMemoryClient(Client):
     """Its lists wait for the store, which a run in memory would otherwise outpace."""
+
+    _run_class = InMemoryRun
 
     def __init__(self, task_queue: str, database_url: str) -> None:
         self._service = InMemoryService()

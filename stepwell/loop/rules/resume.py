@@ -1,0 +1,35 @@
+"""Resuming: a new run that carries a blocked or exhausted one on, with its goal and its plan."""
+
+from collections.abc import Sequence
+
+from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.run import RunState
+
+RESUMED = (
+    "The run had stopped, and is now resumed with a fresh budget. What was done above stands, so do "
+    "not repeat it. Go on with the user's request."
+)
+
+
+def obstacle(ended: RunState) -> str | None:
+    """Why this run cannot be resumed."""
+    if ended.result is None or ended.result.status not in ("blocked", "exhausted"):
+        how = f"is {ended.result.status}" if ended.result else "has no result"
+        return f"run {ended.run_id!r} {how}, and only a blocked or exhausted run can be resumed."
+    if ended.parent or ended.simulation:
+        return f"run {ended.run_id!r} is a sub-agent's or a simulation, so it cannot be resumed."
+    if not ended.heard:
+        return f"run {ended.run_id!r} never took a request from its user, so it has no goal."
+    return None
+
+
+def inherited(ended: RunState, events: Sequence[ev.Event], usual: ev.Inherited) -> ev.Inherited:
+    """`usual` is what any later turn would take over."""
+    made = dict(ended.ledger.made_before_resume or {})
+    standing = {a.call for a in ended.ledger.actions if not (a.undone or a.undoes)}
+    for event in events:
+        if isinstance(event, ev.Gated) and event.fingerprint and event.call in standing:
+            made[event.fingerprint] = event.tool
+    latest = dict(list(made.items())[-limits.WRITES_COUNTED :])
+    return usual.model_copy(update={"state": ended.state, "resumed": True, "made": latest or None})
