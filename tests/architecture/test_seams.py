@@ -112,12 +112,12 @@ async def test_a_signal_ends_a_wait_by_a_rule(serve, before_step_2, monkeypatch)
             raise ValueError("nothing waits for that")
         return [ev.WaitClosed(wait_id=body["ref"], closure="resolved")]
 
-    monkeypatch.setitem(SIGNAL_RULES, "resolve", resolved)
+    monkeypatch.setitem(SIGNAL_RULES, "delivered", resolved)
     before_step_2(waiting_for("callback", None))
     async with serve(Shop().agent(), model=[LOOK, "Done."]) as client:
         await recorded(run := await start(client), "wait_opened")
         for ref in ("w2", "w1"):
-            await handle_of(client, run).signal("resolve", {"ref": ref})
+            await handle_of(client, run).signal("delivered", {"ref": ref})
         assert (await run.result()).status == "completed"
         (refused,) = events(await run.trace(), "signal_refused")
     assert refused.reason == "nothing waits for that"

@@ -23,6 +23,7 @@ from stepwell.schemas.notices import NOTICE_WORKFLOW
 from stepwell.testing import ScriptedModel, call, fail, harness
 from stepwell.worker.local_server import LocalServer
 from tests.helpers import CUSTOMER, SUPPORT, Shop, agent, eventually, recorded, review_of, start
+from tests.long import kit as long
 from tests.models.wire import completion
 from tests.reviews import kit
 
@@ -291,6 +292,50 @@ async def reset(serve):
         await save(client, "reset", run.id)
 
 
+async def long_processes(serve):
+    """A charge by callback, a reply meanwhile, a timer, an undo, a handoff, and what may follow."""
+    shop = long.Warehouse(pending=True, fails=long.no_carrier())
+    script = [
+        long.RESERVE,
+        long.CHARGE,
+        "Soon.",
+        call("wait", seconds=600),
+        "Soon.",
+        long.SHIP,
+        "No.",
+    ]
+    script += [call("handoff_to_billing"), call("handoff_to_human"), "Sorry."]
+    billing = agent(name="billing", handoffs=["human"])
+    options = {"wait": 3600, "reply_while_waiting": True, "handoffs": [billing]}
+    async with serve(shop.atomic(**options), model=script) as client:
+        await long.wait_of(run := await start(client, run_id="fulfilment"), "callback")
+        await run.message("Any news?")
+        await recorded(run, "replied")
+        await client.resolve("pay-1", result={"id": "p1"})
+        await long.wait_of(run, "timer")
+        await run.message("Go on.")
+        await run.result()
+        await save(client, "fulfilment", run.id)
+        await (again := await run.resume()).result()
+        await save(client, "resumed", again.id)
+    script = [long.RESERVE, "Done.", long.CHARGE, call("wait", seconds=1), "Done."]
+    async with serve(shop.agent(wait=3600), model=script) as client:
+        await (run := await start(client)).result()
+        undo = await run.undo()
+        await undo.approve((await review_of(undo)).id, reviewer=SUPPORT)
+        await undo.result()
+        await save(client, "undo", undo.id)
+        await long.wait_of(run := await start(client, run_id="pending"), "callback")
+        await save(client, "callback-waiting", run.id)
+        await client.resolve("pay-2", result={"id": "p2"})
+        await long.wait_of(run, "timer")
+        await save(client, "timer-waiting", run.id)
+        await run.result()
+    async with serve(agent(model=Model(retry_for=60)), model=[*[fail(503)] * 3, "Done."]) as client:
+        await (run := await start(client, run_id="outage")).result()
+        await save(client, "outage", run.id)
+
+
 def spoil():
     """Histories as other code would have written them, which must fail to replay."""
     other = read("approved")
@@ -323,6 +368,7 @@ RECORDERS = [
     question,
     fork,
     reset,
+    long_processes,
 ]
 
 

@@ -28,6 +28,7 @@ from stepwell.worker import Worker
 from stepwell.worker.replay import replay, replay_run
 from tests.helpers import SUPPORT, Shop, agent, eventually, finish, review_of, start
 from tests.histories.record import FAILING, FOLDER, REFUND, read, summary
+from tests.long.kit import Warehouse, made
 
 NAMES = sorted(path.name.removesuffix(".json.gz") for path in FOLDER.iterdir())
 
@@ -104,34 +105,45 @@ class Resume:
         workflow.continue_as_new(handover, workflow="AgentRun", task_queue=task_queue)
 
 
-@pytest.mark.server
-@pytest.mark.parametrize("name", ["waiting", "continued-waiting"])
-async def test_a_run_that_waited_under_older_code_finishes_under_this(serve, name):
-    saved, shop = load(name), Shop()
+async def taken_over(client, name):
+    saved = load(name)
     given = saved.events[0].workflow_execution_started_event_attributes.input.payloads[0]
     record = (await history_files.read(saved))[1]
     handover = raw(given.data) if record.base else pack(Handover(run=apply.rebuild(record.events)))
     run_id = saved.workflow_id
-    (review_id,) = read(name)["expected"]["reviews"]
+    queue, runner = f"{client.task_queue}-resume", UnsandboxedWorkflowRunner()
+    async with TemporalWorker(
+        client.temporal, task_queue=queue, workflows=[Resume], workflow_runner=runner
+    ):
+        await client.temporal.start_workflow(
+            Resume.run, args=[handover, client.task_queue], id=run_id, task_queue=queue
+        )
+        handle = client.temporal.get_workflow_handle(run_id)
+
+        async def is_a_run():
+            return (await handle.describe()).workflow_type == "AgentRun"
+
+        await eventually(is_a_run)
+    return client.run(run_id)
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("name", ["waiting", "continued-waiting"])
+async def test_a_run_that_waited_under_older_code_finishes_under_this(serve, name):
+    shop, (review_id,) = Shop(), read(name)["expected"]["reviews"]
     async with serve(shop.agent(), model=["Done."]) as client:
-        queue, runner = f"{client.task_queue}-resume", UnsandboxedWorkflowRunner()
-        async with TemporalWorker(
-            client.temporal, task_queue=queue, workflows=[Resume], workflow_runner=runner
-        ):
-            await client.temporal.start_workflow(
-                Resume.run, args=[handover, client.task_queue], id=run_id, task_queue=queue
-            )
-            handle = client.temporal.get_workflow_handle(run_id)
-
-            async def taken_over():
-                return (await handle.describe()).workflow_type == "AgentRun"
-
-            await eventually(taken_over)
-        run = client.run(run_id)
+        run = await taken_over(client, name)
         assert (await review_of(run)).id == review_id
         assert (await run.approve(review_id, reviewer=SUPPORT)).applied
         result = await run.result()
     assert (result.answer, shop.refunds) == ("Done.", [("A1", 5)])
+
+
+@pytest.mark.server
+async def test_a_run_that_slept_under_older_code_wakes_under_this(serve):
+    async with serve(Warehouse().agent(wait=3600), model=["Done."]) as client:
+        result = await (await taken_over(client, "timer-waiting")).result()
+    assert (result.answer, made(result)) == ("Done.", ["charge"])
 
 
 async def test_open_replays_the_queues_runs_sub_agents_and_notices_and_calls_nothing(served, cli):

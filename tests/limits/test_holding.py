@@ -146,7 +146,10 @@ async def test_a_run_of_900_kb_crosses_in_history_and_a_larger_one_through_the_s
         execute=AsyncMock(return_value=blob),
     )
     continuation = ContinueAsNew(
-        runner, SimpleNamespace(unread=[]), SimpleNamespace(late=[]), lambda: True
+        runner,
+        SimpleNamespace(unread=[]),
+        SimpleNamespace(late=[], callbacks=SimpleNamespace(kept=[])),
+        lambda: True,
     )
     handover = await continuation._prepare()
     assert (handover.parked, handover.run == journal.run) == (blob if over else None, not over)
