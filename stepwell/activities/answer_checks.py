@@ -2,28 +2,24 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
-from stepwell.activities import files, guardrails
+from stepwell.activities import grounding, guardrails
 from stepwell.activities.runtime import Runtime, ServedAgent
-from stepwell.activities.tools.archive import Archive
 from stepwell.agents import internal
 from stepwell.agents.agent import Agent
-from stepwell.agents.context import Context
 from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied
-from stepwell.checks import dates, figures, write_claims
+from stepwell.checks import figures, write_claims
 from stepwell.loop import note_marker
 from stepwell.loop.context import observations
 from stepwell.masking import hide_fields
 from stepwell.models.decoder import json_in
 from stepwell.models.text_calls import find_call
 from stepwell.models.thoughts import find_thought
-from stepwell.prompts.v2.clock import zone_named
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import clip, dumps, explain, size
-from stepwell.schemas.events import Entry, Recap, Said, Started
+from stepwell.schemas.events import Entry, Started
 from stepwell.schemas.spec import AgentSpec
 from stepwell.threads import off_loop
 
@@ -111,7 +107,7 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     false = await asyncio.to_thread(list, _false_claims(tools, job.written, entries, said))
     false = false or await asyncio.to_thread(list, _false_denials(tools, job, said))
     problems += [f'The answer says "{clip(words, 200)}", but {wrong}' for words, wrong in false]
-    if agent.grounded and (loose := await _ungrounded(runtime, job, ctx, entries, said)):
+    if agent.grounded and (loose := await grounding.ungrounded(runtime, job, ctx, entries, said)):
         problems.append(
             f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
             "Look it up, or leave it out."
@@ -244,44 +240,6 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
             ]
         if problems:
             call.problem = served.safe(f"The user may not be shown this. {' '.join(problems)}")
-
-
-async def _ungrounded(
-    runtime: Runtime, job: jobs.CheckJob, ctx: Context[Any], entries: Sequence[Entry], said: str
-) -> list[str]:
-    seen = observations(entries)
-    sources = [entry.text for entry in entries if isinstance(entry, Said)]
-    sources += [fact.value for fact in ctx.state.facts]
-    sources += [each.text for each in seen if figures.is_source(each)]
-    ran = [each for each in seen if each.is_evidence and not each.by_key]
-    sources += [dumps(each.arguments) for each in ran if each.tool in job.written]
-    sources += [each.id for each in seen]
-    sources += [f"{file.id} {file.name or ''}" for file in ctx.files]
-    if job.time_told:
-        said = dates.without_the_time(said, job.time_told.astimezone(zone_named(job.user.timezone)))
-    loose = await asyncio.to_thread(figures.ungrounded, said, sources)
-    for file in (each for each in ctx.files if each.is_text):
-        if not loose:
-            break
-        text = await files.read_text(runtime, file) or ""
-        sources.append(await files.masked(runtime.served(job), text, 0, limits.MB))
-        loose = await asyncio.to_thread(figures.ungrounded, said, sources)
-    shortened = any(isinstance(entry, Recap) and entry.conclusions for entry in entries)
-    if shortened or any(each.blob for each in seen):
-        archive = Archive(runtime, job, job.earlier_runs or [])
-        loose = [item for item in loose[:20] if not await _in_archive(archive, item)] + loose[20:]
-    return loose
-
-
-async def _in_archive(archive: Archive, item: str) -> bool:
-    with suppress(Exception):
-        async for seen, text in archive.find(containing=item):
-            if not seen.is_evidence:
-                continue
-            around = await asyncio.to_thread(figures.mentions, text, item)
-            if not await asyncio.to_thread(figures.ungrounded, item, around):
-                return True
-    return False
 
 
 async def _own_checks(served: ServedAgent, offered: dict[str, Any]) -> list[str]:
