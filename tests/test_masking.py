@@ -298,3 +298,25 @@ def test_finds_the_marker_anywhere_in_a_type() -> None:
 def test_a_prompt_for_a_password_is_not_one() -> None:
     text = json.dumps({"prompt": "Enter password:", "next": "login"}, indent=4)
     assert DEFAULT.text(text) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("value", "masked"),
+    [
+        ("Reset your password: https://shop.example/reset?u=1", False),
+        ("重置密码：https://shop.example/reset", False),
+        ({"reset_password": "sent"}, False),
+        ({"changePassword": "email_sent", "forgot_password": "https://shop.example/f"}, False),
+        ({"id": "123-45-6789", "customerId": "123-45-6789", "part_ids": ["123-45-6789"]}, False),
+        ('{"id": "123-45-6789", "reset_password": "sent"}', False),
+        ({"reset_password": "Xk29!qq"}, True),
+        ({"password": "sent"}, True),
+        ("password: https://bob:hunter22@shop.example", True),
+        ({"tax_id": "123-45-6789"}, True),
+        ({"ssn": "123-45-6789"}, True),
+        ("My ID is 123-45-6789.", True),
+        ("123-45-6789", True),
+    ],
+)
+def test_what_only_stands_beside_a_sensitive_word_is_left_alone(value, masked):
+    assert (Masker(["api_key", "national_id"]).data(value)[0] != value) == masked

@@ -136,6 +136,7 @@ def _tool(agent: Agent, tool: Tool[..., Any], alias: str) -> ToolSpec:
         agent=below.name if (below := internal.sub_agent_of(tool)) else None,
         archive=own,
         hidden=only_an_undo or None,
+        statement=tool.statement,
         undo=_undo(tool, undos[tool.name]) if tool.name in undos else None,
     )
 

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from stepwell.activities import grounding, guardrails
+from stepwell.activities import claim_checks, grounding, guardrails
+from stepwell.activities.claim_checks import Judge
 from stepwell.activities.runtime import Runtime, ServedAgent
 from stepwell.agents import internal
 from stepwell.agents.agent import Agent
@@ -13,6 +14,7 @@ from stepwell.agents.verdicts import Denied
 from stepwell.checks import figures, write_claims
 from stepwell.loop import note_marker
 from stepwell.loop.context import observations
+from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
 from stepwell.masking import hide_fields
 from stepwell.models.decoder import json_in
 from stepwell.models.text_calls import find_call
@@ -24,9 +26,7 @@ from stepwell.schemas.spec import AgentSpec
 from stepwell.threads import off_loop
 
 CHECK_SECONDS = 30
-USER_FACING_ARGUMENTS = {"give_up": ("reason", "next"), "ask_user": ("question",)}
 
-Tools = dict[str, Tool[..., Any]]
 
 
 def has_checks(served: ServedAgent) -> bool:
@@ -37,7 +37,7 @@ def has_checks(served: ServedAgent) -> bool:
         or agent.grounded
         or served.takes_handoffs
         or agent.output
-        or any(tool.claims for tool in _all_tools(agent).values())
+        or any(t.claims or t.claims_are_read for t in claim_checks.tools_of(agent).values())
         or any(guardrail.on == "answer" for guardrail in agent.guardrails)
     )
 
@@ -66,6 +66,18 @@ def _stray_markup(spec: AgentSpec, answer: str) -> list[str]:
 
 
 async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
+    entries = [*(await runtime.contexts.load(job)).entries, *(job.extra or ())]
+    if job.claims is not None:
+        false = await asyncio.to_thread(Judge.of(runtime, job, entries).as_read, job.answer, job.claims)
+        return jobs.CheckResult(problems=_misreports(false))
+    return await _check(runtime, job, entries)
+
+
+def _misreports(found: list[claim_checks.Finding]) -> list[str]:
+    return [f'The answer says "{clip(words, 200)}", but {wrong}' for words, wrong in found]
+
+
+async def _check(runtime: Runtime, job: jobs.CheckJob, entries: list[Entry]) -> jobs.CheckResult:
     served = runtime.served(job)
     agent = served.agent
     ctx = await runtime.context(job, job.user, wanted=True)
@@ -102,11 +114,8 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
         for name in internal.required_tools(agent)
         if not interim and name not in job.observed and (tool := served.spec.tool(name))
     ]
-    entries = [*(await runtime.contexts.load(job)).entries, *(job.extra or ())]
-    tools = _claimable(runtime, job)
-    false = await asyncio.to_thread(list, _false_claims(tools, job.written, entries, said))
-    false = false or await asyncio.to_thread(list, _false_denials(tools, job, said))
-    problems += [f'The answer says "{clip(words, 200)}", but {wrong}' for words, wrong in false]
+    judge = Judge.of(runtime, job, entries)
+    problems += _misreports(await asyncio.to_thread(judge.by_phrases, said))
     if agent.grounded and (loose := await grounding.ungrounded(runtime, job, ctx, entries, said)):
         problems.append(
             f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
@@ -115,7 +124,8 @@ async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     problems += await _own_checks(
         served, {"ctx": ctx, "answer": answer} | ({} if no_output else {"output": typed})
     )
-    return jobs.CheckResult(problems=problems, output=output, screened=screened)
+    to_read = None if problems or screened.blocked else claim_checks.to_read(judge.tools, said)
+    return jobs.CheckResult(problems=problems, output=output, screened=screened, to_read=to_read)
 
 
 def _output(served: ServedAgent, given: Any, answer: str) -> tuple[Any, Any]:
@@ -146,64 +156,6 @@ def _field_names(schema: Any) -> Iterator[str]:
             yield from _field_names(part)
 
 
-def _all_tools(agent: Agent) -> dict[str, Tool[..., Any]]:
-    """An agent may no more claim a sub-agent's write than its own."""
-    below = map(_all_tools, filter(None, map(internal.sub_agent_of, agent.tools.values())))
-    undos = {undo.name: undo for undo in internal.undos_of(agent).values()}
-    return {name: tool for tools in [*below, undos, agent.tools] for name, tool in tools.items()}
-
-
-def _claimable(runtime: Runtime, job: jobs.CheckJob) -> Tools:
-    """With the tools of the agents that had the run before."""
-    served = filter(None, map(runtime.agents.get, [*(job.previous_agents or ()), job.agent]))
-    return {name: tool for each in served for name, tool in _all_tools(each.agent).items()}
-
-
-def _false_claims(
-    tools: Tools, written: Sequence[str], entries: Sequence[Entry], said: str
-) -> Iterator[tuple[str, str]]:
-    """For each write that is misreported: a sentence that does it, and what is wrong."""
-    made = {name: list(write_claims.found(said, tool.claims)) for name, tool in tools.items()}
-    explained = {claim.sentence for name in written for claim in made.get(name, ())}
-    for name, found in made.items():
-        if not tools[name].claims:
-            continue
-        record = write_claims.WriteRecord.of(name, entries)
-        if name in written:
-            false = [each for each in found if not record.bears_out(each)]
-        else:
-            false = [each for each in found if not (each.vague and each.sentence in explained)]
-        doubtful = record.in_doubt or record.doubted
-        settled = write_claims.asserted_either_way(said, tools[name].claims) if doubtful else ()
-        unknown = [each for each in settled if record.leaves_open(each)]
-        if unknown or record.in_doubt:
-            false += unknown
-            wrong = f"it is not known whether a call to {name} happened. Say just that."
-        else:
-            wrong = (
-                f"no such call to {name} is known to have succeeded. Do not say that it was done."
-            )
-        if false:
-            yield false[0].sentence, wrong
-
-
-def _false_denials(tools: Tools, job: jobs.CheckJob, said: str) -> Iterator[tuple[str, str]]:
-    """Denials of writes of which the context has no observation, such as a sub-agent's."""
-    for name, tool in tools.items():
-        made = [action for action in job.unreported or () if action.tool == name]
-        if not (tool.claims and (made or name in (job.unsettled or ()))):
-            continue
-        claimed = {claim.sentence for claim in write_claims.found(said, tool.claims)}
-        targets = figures.identifiers(dumps([action.arguments for action in made]))
-        for claim in write_claims.asserted_either_way(said, tool.claims):
-            named = figures.identifiers(claim.sentence)
-            if claim.sentence in claimed or (made and named and not named & targets):
-                continue
-            known = f"{name} did happen" if made else f"it is not known whether {name} happened"
-            yield claim.sentence, f"{known}. Say just that."
-            break
-
-
 async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: jobs.Reply) -> None:
     """Check a question, or a reason for giving up, as an answer is. The user sees those too."""
     served = runtime.served(job)
@@ -224,6 +176,8 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
     if served.agent.output is None:
         offered["output"] = None
     written = list({seen.tool for seen in observations(entries) if seen.is_evidence})
+    judge = Judge(claim_checks.tools_of(served.agent), entries, written, goes_on=True)
+    words = []
     for call in asides:
         problems: list[str] = []
         for name in USER_FACING_ARGUMENTS[call.tool]:
@@ -233,13 +187,13 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
             call.arguments[name] = outcome.value
             reply.firings = [*(reply.firings or ()), *outcome.firings] or None
             problems += [each.reason for each in outcome.firings if each.effect != "rewrite"]
-            false = _false_claims(_all_tools(served.agent), written, entries, outcome.value)
-            problems += [
-                f"It reports a write, but {wrong}"
-                for _, wrong in await asyncio.to_thread(list, false)
-            ]
+            words.append(outcome.value)
+            false = await asyncio.to_thread(judge.by_phrases, outcome.value)
+            problems += [f"It reports a write, but {wrong}" for _, wrong in false]
         if problems:
             call.problem = served.safe(f"The user may not be shown this. {' '.join(problems)}")
+    if not all(call.problem for call in asides):
+        reply.to_read = claim_checks.to_read(judge.tools, "\n".join(words))
 
 
 async def _own_checks(served: ServedAgent, offered: dict[str, Any]) -> list[str]:

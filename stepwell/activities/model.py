@@ -19,7 +19,7 @@ from stepwell.models.credentials import LoadContext
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.errors import ModelError
 from stepwell.models.protocol import OnText, RawReply
-from stepwell.prompts import auxiliary, signatures
+from stepwell.prompts import auxiliary, claims, signatures
 from stepwell.prompts.messages import Prompt
 from stepwell.prompts.v2 import transcript
 from stepwell.schemas import events as ev
@@ -112,6 +112,8 @@ def _prompt(
             return prompts.render(entries, state, endpoint.id, hints=hints, now=now, unseen=unseen)
         case "interim":
             return transcript.render([*entries, *(job.extra or ())], endpoint.id, None, unseen)
+        case "claims":
+            return claims.reading(job.claimable or [], job.answer or "")
         case "intake":
             return auxiliary.intake(entries, state)
         case "summary":

@@ -10,14 +10,15 @@ from stepwell.activities.tools import gate, results
 from stepwell.activities.versions import require_known
 from stepwell.agents.signature import Validated
 from stepwell.agents.verdicts import ToolError
-from stepwell.checks.write_claims import WriteRecord
+from stepwell.checks.write_record import WriteRecord
 from stepwell.history import traces
 from stepwell.history.reader import History
 from stepwell.loop.context import observations
 from stepwell.loop.reducer import apply
 from stepwell.loop.rules import conversation, sub_agents
 from stepwell.loop.rules.describe import describe
-from stepwell.prompts.v2.older_facts import SUB_AGENT_WRITES
+from stepwell.loop.rules.statement import wordings_of
+from stepwell.schemas.calls import SUB_AGENT_WRITES
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.call_results import NothingDone, ToolReturned
@@ -109,6 +110,7 @@ def _returned(call: str, run_id: str, record: History, child: RunState | None) -
         returned.usage, returned.unsettled = child.usage, ledger.unsettled
         returned.actions_omitted = ledger.omitted
         returned.last_write = ledger.last.fingerprints if ledger.last else None
+        returned.unmade, returned.wordings = ledger.unmade, wordings_of(child) or None
         returned.found_made = _found_made(record) or None
         returned.found_in_doubt = _found_in_doubt(child) or None
     return returned

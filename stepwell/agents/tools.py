@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from types import MethodType
@@ -18,6 +18,7 @@ from stepwell.agents.hooks import Hook, definition_of
 from stepwell.agents.limits import Limit, tool_limits
 from stepwell.agents.parameters import by_name, receiver_of
 from stepwell.agents.signature import Signature
+from stepwell.agents.wording import wording_of
 from stepwell.agents.verdicts import Duration, Review
 from stepwell.schemas.base import TEN_YEARS, to_seconds
 from stepwell.schemas.spec import Risk
@@ -49,7 +50,7 @@ class Tool(Generic[P, R, Deps]):
         repeatable: bool = False,
         reconcile: Function | None = None,
         verify: Function | None = None,
-        claims: Sequence[str | re.Pattern[str]] = (),
+        claims: Sequence[str | re.Pattern[str]] | bool = (),
         settles: Sequence[str] = (),
         untrusted: bool = False,
         outward: bool = False,
@@ -62,6 +63,11 @@ class Tool(Generic[P, R, Deps]):
         not_made_on: Sequence[type[Exception]] = (),
         offered: Function | None = None,
         undo: Function | None = None,
+attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
+targets: Sequence[str] = (),
+destructive: bool = False,
+trusted: Sequence[str] = (),
+statement: str | Mapping[str, str] | None = None,
         signature: Signature | None = None,
     ) -> None:
         self._of_class = isinstance(function, classmethod)
@@ -78,7 +84,10 @@ class Tool(Generic[P, R, Deps]):
         self.idempotent, self.repeatable = idempotent, repeatable
         self.untrusted, self.outward = untrusted, outward
         self.roles = listed(roles, f"roles of tool {self.name}")
-        self.claims = listed(claims, f"claims of tool {self.name}")
+        self.claims_are_read = claims is True
+        self.claims = [] if isinstance(claims, bool) else listed(claims, f"claims of tool {self.name}")
+        self.targets, self.destructive = listed(targets, f"targets of tool {self.name}"), destructive
+        self.trusted = listed(trusted, f"trusted fields of tool {self.name}")
         self.settles = listed(settles, f"settles of tool {self.name}")
         default = INLINE_TIMEOUT if inline else TIMEOUT
         self.timeout: float = default if timeout is None else to_seconds(timeout)
@@ -106,6 +115,9 @@ class Tool(Generic[P, R, Deps]):
             None if offered is None else Hook(offered, self._self, f"offered of tool {self.name}")
         )
         self.undo = undo if isinstance(undo, Tool) else self._hook(undo, "undo", "result")
+        self.statement = wording_of(statement, self.signature.names, self.name)
+        self.attests = self._attests(attests)
+        """By the write's name, the function that says whether a result shows one."""
         self.__doc__ = function.__doc__
         if problem := self._problem():
             raise ValueError(f"Tool {self.name}: {problem}.")
@@ -143,10 +155,10 @@ class Tool(Generic[P, R, Deps]):
     @property
     def wants_context(self) -> bool:
         hooks: list[object] = [self.authorize, self.policy, self.review, self.reconcile]
-        hooks += [self.verify, self.key, self.lock, *self._snapshots]
+        hooks += [self.verify, self.key, self.lock, *self._snapshots, *self.attests.values()]
         hooks += [hook for limit in self.limits for hook in (limit.of, limit.per)]
         asked = any(isinstance(hook, Hook) and "ctx" in hook.wants for hook in hooks)
-        return asked or self.signature.context_name is not None
+        return asked or bool(self.targets) or self.signature.context_name is not None
 
     @property
     def _self(self) -> list[str]:
@@ -158,6 +170,16 @@ class Tool(Generic[P, R, Deps]):
         return Hook(
             function, [*self.signature.names, *self._self, *more], f"{role} of tool {self.name}"
         )
+
+    def _attests(self, given: Sequence[Any] | Mapping[Any, Function]) -> dict[str, Hook | None]:
+        if not isinstance(given, Mapping):
+            given = dict.fromkeys(listed(given, f"attests of tool {self.name}"))
+        if not all(isinstance(each, str) or (isinstance(each, Tool) and each.writes) for each in given):
+            raise TypeError(f"Tool {self.name}: attests lists write tools, or their names.")
+        return {
+            getattr(write, "name", write): self._hook(shows, "attests", "result")
+            for write, shows in given.items()
+        }
 
     def _problem(self) -> str | None:
         needed = (
@@ -175,7 +197,16 @@ class Tool(Generic[P, R, Deps]):
             f"an inline read's timeout is at most {LONGEST_INLINE_TIMEOUT} seconds": self.inline
             and self.timeout > LONGEST_INLINE_TIMEOUT,
             "reconcile and claims are for writes": not self.writes
-            and bool(self.reconcile or self.claims),
+            and bool(self.reconcile or self.claims or self.claims_are_read),
+            "destructive and statement are for writes": not self.writes
+            and bool(self.destructive or self.statement),
+            "attests is for reads": self.writes and bool(self.attests),
+            "targets are for writes and outward reads": bool(self.targets)
+            and not (self.writes or self.outward),
+            f"its targets must be among its arguments: {', '.join(self.signature.names)}": not all(
+                name in self.signature.names for name in self.targets
+            ),
+            "trusted is a list of field names": not all(isinstance(f, str) and f for f in self.trusted),
             "key, lock, limits and not_made_on are for writes": not self.writes
             and bool(self.reserves or self.not_made_on),
             "undo is for writes": not self.writes and self.undo is not None,
@@ -278,7 +309,7 @@ def tool(
     repeatable: bool = False,
     reconcile: Function | None = None,
     verify: Function | None = None,
-    claims: Sequence[str | re.Pattern[str]] = (),
+    claims: Sequence[str | re.Pattern[str]] | bool = (),
     settles: Sequence[str] = (),
     untrusted: bool = False,
     outward: bool = False,
@@ -291,6 +322,11 @@ def tool(
     not_made_on: Sequence[type[Exception]] = (),
     offered: Function | None = None,
     undo: Function | None = None,
+attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
+targets: Sequence[str] = (),
+destructive: bool = False,
+trusted: Sequence[str] = (),
+statement: str | Mapping[str, str] | None = None,
 ) -> ToolDecorator:
     """Turn a typed function, sync or async, into a tool.
 
@@ -310,6 +346,15 @@ def tool(
         reconcile: Says whether a write in doubt happened: True, False (certainly not) or None.
         verify: Also takes `result`. Returns a `Check`, or None to continue.
         claims: Phrases with which an answer would claim this write, such as "refund submitted".
+            Or True, to have a model read each answer, in any language.
+        attests: The writes that this read's result can show to have been made earlier. Or, for
+            each, a function of `result` that says whether it does.
+        targets: The arguments that say who or what is affected. If each came from the user or from a
+            trusted result, untrusted text sends the call to no person. If not, it always goes to one.
+        destructive: After untrusted text, only a target that the user gave will do.
+        trusted: The fields of an untrusted result, at any depth, that outsiders cannot set.
+        statement: The write in a few words, for `result.statement`, as in "Refund of {amount}".
+            Or one for each of `en` and `zh`.
         settles: The missing items that a result of this tool supplies.
         untrusted: The result holds text from outsiders, such as a web page or an email.
         outward: This read sends data out, as fetching a URL does.

@@ -7,11 +7,12 @@ makes it a condition. In doubt it counts.
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from stepwell.checks import claim_patterns, figures
+from stepwell.checks import amounts, claim_patterns
+from stepwell.checks.write_record import Amount, WriteClaim
 from stepwell.checks.linear_text import normalized
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
@@ -31,84 +32,6 @@ _DONE_MARK = re.compile(r"已经?|了$")
 _CONTEXT_CHARACTERS = 160
 
 
-@dataclass(frozen=True)
-class WriteClaim:
-    """A sentence of an answer that says that a write was made."""
-
-    sentence: str
-    vague: bool = False
-    """It does not say what was done, as in "I have submitted it"."""
-
-
-@dataclass
-class WriteRecord:
-    """What the context shows of one write tool's calls, by the identifiers in them."""
-
-    good: set[str] = field(default_factory=set)
-    bad: set[str] = field(default_factory=set)
-    shapes: set[str] = field(default_factory=set)
-    """Of the identifiers that successful calls were given: A1001 and A1002 have the same."""
-    cited: set[str] = field(default_factory=set)
-    latest: list[bool] = field(default_factory=list)
-    """Whether each call since the user last spoke succeeded."""
-    in_doubt: bool = False
-    doubted: list[set[str]] = field(default_factory=list)
-    """For each call whose key another run has in doubt. A call for another key does not settle it."""
-
-    @classmethod
-    def of(cls, tool: str, entries: Sequence[ev.Entry]) -> Self:
-        record = cls()
-        undone = {entry.undone for entry in entries if isinstance(entry, ev.Told)}
-        for entry in entries:
-            if isinstance(entry, ev.Said):
-                record.latest = []
-            elif isinstance(entry, ev.Observed):
-                record.cited.add(entry.observation.id)
-                if (seen := entry.observation).tool == tool:
-                    stands = (seen.same_as or seen.id) not in undone
-                    record._add(seen if stands else seen.model_copy(update={"status": "error"}))
-        if any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries):
-            record.shapes.clear()  # Some successful calls may have left the context.
-        return record
-
-    def _add(self, seen: Observation) -> None:
-        given = figures.identifiers("\n".join(figures.leaves(seen.arguments)))
-        self.latest.append(seen.status == "ok")
-        if seen.status == "ok":
-            self.good |= given | figures.identifiers(seen.text)
-            self.shapes |= set(map(_shape, given))
-        else:
-            self.bad |= given
-        if seen.status not in ("held", "invalid"):  # Any other call has settled the doubt first.
-            self.in_doubt = seen.status == "unknown"
-            self.doubted = [each for each in self.doubted if not each & given]
-            if self.in_doubt and seen.by_key and given:
-                self.doubted.append(given)
-
-    def bears_out(self, claim: WriteClaim) -> bool:
-        """Whether the calls support the sentence.
-
-        One call that succeeded does not vouch for another that failed, or was never made.
-        """
-        named = figures.identifiers(claim.sentence)
-        if (named & self.bad) - self.good:
-            return False
-        all_failed = bool(self.latest) and not any(self.latest)
-        another = any(_shape(each) in self.shapes for each in named - self.cited)
-        return bool(named & self.good) or not (all_failed or another)
-
-    def leaves_open(self, claim: WriteClaim) -> bool:
-        """Whether the sentence may be about a write of which nobody knows."""
-        named = figures.identifiers(claim.sentence)
-        if named & self.good and not named & self.bad:
-            return False
-        return self.in_doubt or any(named & each for each in self.doubted)
-
-
-def _shape(identifier: str) -> str:
-    return re.sub(r"\d", "0", identifier)
-
-
 def found(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
     """Each sentence that says that the write was made. A pattern matches wherever it is found."""
     sentences = _sentences(answer) if phrases else []
@@ -119,9 +42,34 @@ def found(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
         verb, topics = _parsed(phrase)
         for sentence in sentences:
             text = _in_the_past(" ".join(sentence.casefold().split()), verb)
-            uses = _uses(text, verb, topics)
-            if verb.search(text) and (named := next(uses, None)) is not None:
-                yield WriteClaim(sentence.strip(), vague=not (named or any(uses)))
+            if verb.search(text) and (uses := list(_uses(text, verb, topics, claim_patterns.says_done))):
+                yield WriteClaim(
+                    sentence.strip(),
+                    vague=not any(named for named, _ in uses),
+                    amounts=_amounts(clause for _, clause in uses),
+                    turned_down=bool(claim_patterns.TURNED_DOWN.search(text)),
+                )
+
+
+def denied(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
+    """Each sentence that says that the write was not made, and speaks of no other or further one."""
+    parsed = [_parsed(phrase) for phrase in phrases if isinstance(phrase, str)]
+    for sentence in _sentences(answer) if parsed else ():
+        plain = " ".join(sentence.casefold().split())
+        if claim_patterns.UNSURE.search(plain) or claim_patterns.ANOTHER.search(plain):
+            continue
+        for verb, topics in parsed:
+            text = _not_in_the_past(plain, verb)
+            uses = list(_uses(text, verb, topics, claim_patterns.says_not_done)) if verb.search(text) else []
+            clauses = [c for named, c in uses if named and (topics or claim_patterns.is_of_all(c))]
+            if clauses or any(claim_patterns.says_failed(text, topic) for topic in topics):
+                yield WriteClaim(sentence.strip(), "not_made", amounts=_amounts(clauses))
+                break
+
+
+def _amounts(clauses: Iterable[str]) -> tuple[Amount, ...]:
+    own = (claim_patterns.OTHER_AMOUNT.sub(" ", clause) for clause in dict.fromkeys(clauses))
+    return tuple(amount for clause in own for amount in amounts.money_in(clause))
 
 
 def asserted_either_way(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
@@ -145,14 +93,26 @@ def _in_the_past(text: str, verb: re.Pattern[str]) -> str:
         who, stem = match.groups()
         if stem == "get":
             return f"{who} got"
-        forms = [f"{stem}ed", f"{stem}d", f"{stem}{stem[-1]}ed"]
+        forms = _past_forms(stem)
         return next((f"{who} {form}" for form in forms if verb.fullmatch(form)), match.group())
 
     return claim_patterns.ACHIEVED.sub(rewritten, text)
 
 
+def _not_in_the_past(text: str, verb: re.Pattern[str]) -> str:
+    def rewritten(match: re.Match[str]) -> str:
+        return next((f"not {form}" for form in _past_forms(match[1]) if verb.fullmatch(form)), match[0])
+
+    return claim_patterns.NOT_ACHIEVED.sub(rewritten, text)
+
+
+def _past_forms(stem: str) -> list[str]:
+    return [f"{stem}ed", f"{stem}d", f"{stem}{stem[-1]}ed"]
+
+
 def _parsed(phrase: str) -> tuple[re.Pattern[str], list[re.Pattern[str]]]:
     """A phrase's verb and topics. The verb is the word in the past tense, or else the last."""
+    phrase = normalized(phrase)
     words = _DONE_MARK.sub(" ", phrase.casefold()).split() or [phrase]
     words = [word for word in words if word not in claim_patterns.AUXILIARIES] or words
     verb = next((word for word in reversed(words) if _PAST.search(word)), words[-1])
@@ -169,8 +129,8 @@ def _word(word: str) -> re.Pattern[str]:
     return re.compile("|".join(choices) or re.escape(word))
 
 
-def _uses(sentence: str, verb: re.Pattern[str], topics: list[re.Pattern[str]]) -> Iterator[bool]:
-    """For each use of the verb that says that it was done: whether it names its topic."""
+def _uses(sentence: str, verb: re.Pattern[str], topics: list[re.Pattern[str]], says: Callable[[str, str, str], bool]) -> Iterator[tuple[bool, str]]:
+    """For each use of the verb that `says` holds of: whether it names its topic, and its clause."""
     for text in [
         _PARENTHESES.sub("", sentence),
         *(aside[1:-1] for aside in _PARENTHESES.findall(sentence)),
@@ -193,10 +153,9 @@ def _uses(sentence: str, verb: re.Pattern[str], topics: list[re.Pattern[str]]) -
             asked = text.endswith("?") and (last or claim_patterns.QUESTION.match(before))
             if asked or claim_patterns.ANSWERED_NO.match(text, match.end()):
                 continue
-            if not claim_patterns.says_done(before, match.group(), after):
+            if not says(before, match.group(), after):
                 continue
             bare = claim_patterns.names_nothing(before, after)
-            if all(topic.search(sentence if bare else text[:stop]) for topic in topics):
-                yield True
-            elif bare:
-                yield False
+            named = all(topic.search(sentence if bare else text[:stop]) for topic in topics)
+            if named or bare:
+                yield named, before + match.group() + after[:_CONTEXT_CHARACTERS]

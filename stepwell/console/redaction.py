@@ -101,6 +101,8 @@ class Redactor:
                 return {"spec": event.spec.model_copy(update={"instructions": ""})}
             case ev.Replied():
                 return {"problems": event.problems and [BLANK] * len(event.problems)}
+            case ev.ClaimsRead():  # They quote a draft.
+                return {"claims": []}
             case ev.UnknownEvent():
                 return {"fields": {}}
             case (

@@ -75,6 +75,16 @@ _PLACEHOLDER = re.compile(
     r"|(?i:null|none|true|false|undefined|redacted|required|string)"
 )
 _CALL = re.compile(r"[A-Za-z_.]+\([\w.]*\)?")
+_LINK = re.compile(r"(?i)https?://[^@/]{1,300}+(?!@)")
+_AN_ACTION = re.compile(
+    r"(?i)(?:reset|change|forgot|update|recover|verify|confirm|require|has|needs?|check|expire)"
+    r"[ds]?[ _-]?(?:your |my |the )?pass\w{0,8}$|(?:重置|修改|找回|忘记)密码$"
+)
+_STATUS = re.compile(
+    r"(?i)(?:(?:not|e?mail|link|code)[ _-])?(?:sent|done|pending|requested|complete[d]?|success(?:ful)?"
+    r"|succeeded|failed|expired|enabled|disabled|allowed|denied|needed|optional|available|queued)"
+    r"|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]{5,24})?|已?(?:发送|完成|提交)?(?:成功|失败)?"
+)
 _WORDS_ONLY = re.compile(r"[A-Z]?[a-z_./*:-]*[!?]?|[A-Z_]+")
 
 
@@ -83,9 +93,14 @@ def placeholder_for(label: str, value: str) -> str | None:
     named = secret_named(label)
     if named is None or len(value) < (4 if named == "password" else 8):
         return None
-    if _PLACEHOLDER.fullmatch(value):
+    if _PLACEHOLDER.fullmatch(value) or (named == "password" and _is_about_one(label, value)):
         return None
     return "[password]" if named == "password" else "[api key]"
+
+
+def _is_about_one(label: str, value: str) -> bool:
+    """A link to a page, or the status of something that is done with a password."""
+    return bool(_LINK.match(value) or (_AN_ACTION.search(label) and _STATUS.fullmatch(value)))
 
 
 def find_credentials(text: str) -> Iterator[SensitiveSpan]:

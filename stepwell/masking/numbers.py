@@ -18,7 +18,7 @@ from stdnum.pl import pesel
 from stdnum.us import ssn
 
 from stepwell.masking.findings import SensitiveSpan
-from stepwell.masking.labels import Labels, Meaning
+from stepwell.masking.labels import REACH, Labels, Meaning
 
 _NUMBER = re.compile(
     r"\d(?<![A-Za-z0-9]\d)(?=[\d .-]{7})(?<!\d\.\d)(?:"
@@ -35,6 +35,8 @@ _NUMBER = re.compile(
 _JOINED_BEFORE = re.compile(r"(?<=[A-Za-z0-9]-)|(?<=[$€£¥￥+])|(?<=[\s:\[,]-)(?=\d{9})")
 _JOINED_AFTER = re.compile(r"-(?!\d\d/\d\d)[A-Za-z0-9]")
 _IBAN_BEFORE = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z0-9]{4})? \Z")
+_ID_FIELD = re.compile(r"""(?:id|Id)s?\\?["']? ?[:=] ?\[?\\?["']?\Z""")
+_OF_A_PERSON = re.compile(r"(?i)(?:tax\w*|person\w*|gov\w*|federal|state|legal|social|my)[ _-]?ids?\W{1,8}\Z")
 _GROUP = re.compile(r"\d+")
 
 _ISSUERS = re.compile(
@@ -78,13 +80,19 @@ def find_numbers(text: str) -> Iterator[SensitiveSpan]:
             _JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end)
         ):
             continue  # An amount, or part of something longer such as a UUID.
-        if _is_national_id(match[0], meaning):
+        if _is_national_id(match[0], meaning, meaning == "id" and _is_a_records_id(text, start)):
             yield SensitiveSpan(start, end, "national_id", "[national id]")
         elif end - start >= 13 and not _IBAN_BEFORE.search(text, max(0, start - 10), start):
             yield from _cards(match, meaning)
 
 
-def _is_national_id(written: str, meaning: Meaning) -> bool:
+def _is_a_records_id(text: str, start: int) -> bool:
+    """Whether it is the value of a field such as `id`. In "my ID is", the id is a person's."""
+    before = text[max(start - REACH, 0) : start]
+    return bool(_ID_FIELD.search(before)) and not _OF_A_PERSON.search(before)
+
+
+def _is_national_id(written: str, meaning: Meaning, of_a_record: bool) -> bool:
     digits = written.replace(" ", "").replace("-", "").replace(".", "").upper()
     if _RESIDENT.fullmatch(digits) and ric.calc_check_digit(digits) == digits[-1]:
         return True
@@ -94,7 +102,7 @@ def _is_national_id(written: str, meaning: Meaning) -> bool:
         )
     if meaning in _LABELLED and _LABELLED[meaning](digits):
         return True
-    return any(
+    return not of_a_record and any(
         form.fullmatch(written) and is_valid(written) for form, is_valid in _DISTINCTIVE_FORMS
     )
 

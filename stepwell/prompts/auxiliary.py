@@ -40,10 +40,14 @@ Reply as JSON: sound is true or false, and problems lists what is wrong."""
 MOST_CHOICES = 100
 
 
-def _schema(name: str, **properties: Json) -> Json:
-    """In the strict form: every field required, and no others."""
+def strict_object(**properties: Json) -> Json:
+    """Every field is required, and there are no others."""
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"name": name, "strict": True, "schema": schema | {"additionalProperties": False}}
+    return schema | {"additionalProperties": False}
+
+
+def _schema(name: str, **properties: Json) -> Json:
+    return {"name": name, "strict": True, "schema": strict_object(**properties)}
 
 
 _TEXT: Json = {"type": "string"}

@@ -9,6 +9,9 @@ from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.reservations import Reservation
 
+SUB_AGENT_WRITES = "The sub-agent's writes: "
+"""Begins the note on a sub-agent's result."""
+
 
 class Call(Wire):
     """One tool call, as the model asked for it."""
@@ -75,6 +78,10 @@ class Observation(Wire):
     files: list[FileRef] | None = None
     by_key: bool | None = None
     """The call did not run. This tells of an earlier write with its key, whatever its arguments."""
+    attests: list[str] | None = None
+    """The write tools of which this read shows an earlier write."""
+    trusted: list[str] | None = None
+    """In an untrusted result, the fields that outsiders cannot set."""
 
     @property
     def data(self) -> Any:

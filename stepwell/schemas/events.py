@@ -22,6 +22,8 @@ from stepwell.schemas.calls import (
     Observation,
     Unsettled,
 )
+from stepwell.schemas.claims import ReadClaim
+from stepwell.schemas.statement import Language, UnmadeWrite, Wording
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.request import Budget, Simulation, User
 from stepwell.schemas.reservations import MadeWrite, Reservation, Settlement
@@ -41,7 +43,7 @@ from stepwell.schemas.state import Change, State
 from stepwell.schemas.undo import GroupWrite, UndoOf
 from stepwell.schemas.waits import Wait
 
-Purpose = Literal["step", "intake", "summary", "reflect", "interim"]
+Purpose = Literal["step", "intake", "summary", "reflect", "interim", "claims"]
 FinishReason = Literal["stop", "length", "refusal", "oversized"]
 
 
@@ -125,6 +127,8 @@ class Started(Stamped):
     """The caller's trusted data."""
     conversation: str | None = None
     """The id of the conversation's first run, if this is a later one."""
+    language: Language | None = None
+    """Of the request's words, if not English. They may never be let in."""
     undoes_chosen: bool | None = None
     """The run only undoes writes that a person has chosen, whatever their groups."""
     spec: AgentSpec
@@ -535,6 +539,9 @@ class Returned(Stamped):
     """The tools whose writes the child asked for, and found made by their keys."""
     found_in_doubt: list[str] | None = None
     """Those whose writes it found in doubt, in other runs."""
+    unmade: list[UnmadeWrite] | None = None
+    wordings: dict[str, Wording] | None = None
+    """For the statement: the child's writes that were not made, and its tools' own words."""
 
 
 class Drafted(Stamped):
@@ -560,6 +567,13 @@ class AnswerChecked(Stamped):
     output: Any = None
     """The typed result, as validated."""
     hold: Hold | None = None
+
+
+class ClaimsRead(Stamped):
+    """What a model found an answer to say of writes. It was not shown what happened."""
+
+    type: Literal["claims_read"] = "claims_read"
+    claims: list[ReadClaim]
 
 
 class Carried(Wire):
@@ -801,6 +815,7 @@ _KnownEvent = (
     | Returned
     | Drafted
     | AnswerChecked
+    | ClaimsRead
     | Compacted
     | Continued
     | ResetNoticed

@@ -9,6 +9,7 @@ from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.call_results import CallResult
 from stepwell.schemas.callbacks import Arrival, Callback, PendingCall
 from stepwell.schemas.calls import Action, Call, Firing, Unsettled
+from stepwell.schemas.claims import ClaimableTool, ReadClaim
 from stepwell.schemas.events import (
     Carried,
     Entry,
@@ -209,7 +210,8 @@ class ModelJob(Job):
     model: int = 0
     """The position in the agent's list of models, or `SIDE_MODEL`."""
     answer: str | None = None
-    """For reflection, the answer to judge."""
+    """For reflection or the reading of claims, the answer."""
+    claimable: list[ClaimableTool] | None = None
     keep: int | None = None
     """For a summary, how many of the latest entries it leaves out."""
     room: int | None = None
@@ -219,6 +221,13 @@ class ModelJob(Job):
     extra: list[Entry] | None = None
     """For an interim reply, what follows the context: the open calls, and the user's messages."""
     outage: Outage | None = None
+
+
+class ToRead(Wire):
+    """Words for the user whose claims a model has yet to read."""
+
+    text: str
+    tools: list[ClaimableTool]
 
 
 class Reply(Wire):
@@ -239,6 +248,8 @@ class Reply(Wire):
     unchecked: bool | None = None
     """The worker's agent has no check or guardrail for answers, so that activity is spared."""
     unseen_files: list[str] | None = None
+    to_read: ToRead | None = None
+    """Its questions, or its reasons for giving up."""
 
 
 ModelFault = Literal["transient", "unavailable", "overflow", "content_filter", "store"]
@@ -400,12 +411,18 @@ class CheckJob(Job):
     previous_agents: list[str] | None = None
     extra: list[Entry] | None = None
     """Set for an interim reply, as in its model's job."""
+    of_sub_agents: list[Action] | None = None
+    claims: list[ReadClaim] | None = None
+    """If set, only these are judged: the other checks have passed."""
+    aside: bool | None = None
+    """The words are a question, after which the run goes on."""
 
 
 class CheckResult(Wire):
     problems: list[str] = Field(default_factory=list)
     output: Any = None
     screened: Screened = Field(default_factory=Screened)
+    to_read: ToRead | None = None
 
 
 class SignalTimeJob(Job):

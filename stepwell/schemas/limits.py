@@ -85,6 +85,12 @@ SUB_AGENT_DEPTH = 3
 CHILD_REVIEW_BYTES = 200 * KB
 """How much of a sub-agent's open reviews its parent is sent."""
 
+TARGETS = 200
+"""In one call, with the links, addresses and account numbers in its other arguments."""
+TURNS_SEARCHED = 200
+"""For the source of a target."""
+UNMADE_WRITES = 20
+
 # Long processes
 
 REF_CHARACTERS = 256

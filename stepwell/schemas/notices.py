@@ -37,6 +37,7 @@ class Notice(Wire):
     by: list[str] | None = None
     status: Ending | None = None
     stop: StopReport | None = None
+    statement: str | None = None
     reply: InterimReply | None = None
 
 

@@ -135,6 +135,9 @@ class Result(Wire, Generic[Output]):
     """The run is a fork or an eval. Whatever its answer says, it wrote nothing."""
     answer: str | None = None
     """Set only if the run completed, which means that the answer passed its checks."""
+    statement: str | None = None
+    """A few lines for the user on what was done, not done and still open. Code writes it from the
+    record, for every run that has ended. The `ended` event leaves it out."""
     output: Output = Field(default=cast(Any, None))
     evidence: list[Evidence] = Field(default_factory=list)
     actions: list[Action] = Field(default_factory=list)

@@ -106,6 +106,33 @@ class RelatedReview(Wire):
     id: str
 
 
+Origin = Literal[
+    "user",  # The user's own words.
+    "identity",  # The user's id, tenant or attributes.
+    "context",  # The caller's context.
+    "agent",  # The instructions, or a default or a choice in the tool's own declaration.
+    "result",  # A whole value in a trusted tool's result.
+    "trusted_field",  # A trusted field of an untrusted result.
+    "untrusted",  # Only untrusted text has it.
+    "inside",  # It is only a part of a value in a trusted result.
+    "echo",  # A tool only gave back what the model had given it.
+    "model",  # Nothing but the model.
+]
+
+
+class TargetSource(Wire):
+    """Where a value that a call would affect came from."""
+
+    argument: str
+    value: str
+    origin: Origin
+    accepted: bool
+    """It alone would not have sent the call to a person."""
+    call: str | None = None
+    tool: str | None = None
+    """The call and the tool whose result has it."""
+
+
 class Basis(Wire):
     """What a review shows beside the arguments. An approval holds only while this does."""
 
@@ -116,6 +143,7 @@ class Basis(Wire):
     previous_snapshot: Json | None = None
     limits: list[LimitUse] | None = None
     related: list[RelatedReview] | None = None
+    targets: list[TargetSource] | None = None
 
 
 class PendingReview(Wire):
@@ -154,6 +182,8 @@ class PendingReview(Wire):
     limits: list[LimitUse] | None = None
     """The tool's limits, as they stood when the review opened."""
     related: list[RelatedReview] | None = None
+    targets: list[TargetSource] | None = None
+    """Where each target came from, if the tool declares them."""
     rules: list[Rule] = Field(min_length=1)
     """Each must be met."""
     approvals: list[Approval] = Field(default_factory=list)

@@ -29,6 +29,7 @@ from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.result import InterimReply, Result, Usage
 from stepwell.schemas.reviews import Approval, Basis, Hold, PendingReview, Receipt, ShownMessage
 from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.statement import UnmadeWrite, Wording
 from stepwell.schemas.state import State
 from stepwell.schemas.undo import GroupWrite, UndoOf, UndoOutcome
 from stepwell.schemas.waits import Wait
@@ -159,6 +160,9 @@ class Ledger(Wire):
     undone: dict[str, int] | None = None
     """How often each write has been undone, by fingerprint."""
     not_undone: list[NotUndone] | None = None
+    unmade: list[UnmadeWrite] | None = None
+    wordings: dict[str, Wording] | None = None
+    """Of the tools of sub-agents, and of the agents that had the run before."""
 
 
 class PreviousAgent(Wire):

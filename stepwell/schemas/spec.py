@@ -7,6 +7,7 @@ from pydantic import Field
 
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.request import Budget
+from stepwell.schemas.statement import Wording
 from stepwell.schemas.undo import UndoSpec
 
 Risk = Literal["read", "write", "write_review"]
@@ -46,6 +47,7 @@ class ToolSpec(Wire):
     hidden: bool | None = None
     """The user lacks its roles, or its `offered` said no. The model is not shown it."""
     undo: UndoSpec | None = None
+    statement: Wording | None = None
     handoff: str | None = None
     """The agent, or `human`, that a call to this tool passes the conversation to."""
 

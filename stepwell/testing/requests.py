@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from stepwell.loop.note_marker import MARK, USER
-from stepwell.prompts import auxiliary
+from stepwell.prompts import auxiliary, claims
 from stepwell.prompts.v2 import clock
 from stepwell.schemas.base import Json
 from stepwell.testing.state_from_notes import StateFromNotes
@@ -63,11 +63,12 @@ class ModelRequest:
 
     @property
     def purpose(self) -> str:
-        """Why the model was called: `step`, `intake`, `summary` or `reflect`."""
+        """Why the model was called: `step`, `intake`, `summary`, `reflect` or `claims`."""
         openings = {
             "intake": auxiliary.INTAKE,
             "summary": auxiliary.SUMMARY,
             "reflect": auxiliary.REFLECT,
+            "claims": claims.READ,
         }
         system = self.messages[0]["content"]
         return next((name for name, text in openings.items() if system[:60] == text[:60]), "step")

@@ -70,6 +70,7 @@ class ScriptedModel:
             a server with no structured output.
         summary: The same, for summaries of older steps.
         reflect: The same, for reflection: `{"sound": ..., "problems": [...]}`.
+        claims: The same, for the reader of `claims=True`: `{"claims": [{"tool": ..., "says": ...}]}`.
     """
 
     def __init__(
@@ -79,11 +80,12 @@ class ScriptedModel:
         intake: Reply | None = None,
         summary: Reply | None = None,
         reflect: Reply | None = None,
+        claims: Reply | None = None,
     ) -> None:
         self._script = script if callable(script) else list(script)
-        self._others = {"intake": intake, "summary": summary, "reflect": reflect}
+        self._others = {"intake": intake, "summary": summary, "reflect": reflect, "claims": claims}
         self.requests: list[ModelRequest] = []
-        """The requests for steps so far. Intake, summary and reflection are in `other_requests`."""
+        """The requests for steps so far. The others are in `other_requests`."""
         self.other_requests: list[ModelRequest] = []
         self._problems: list[BaseException] = []
         self._server: _Server | None = None

@@ -3,10 +3,14 @@
 from typing import Any
 
 from stepwell.loop.context import time_told
-from stepwell.loop.rules import answers, resets, stop_conditions
+from stepwell.loop.rules import answers, read_claims, resets, stop_conditions
+from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
+from stepwell.workflows.ask_model import ask
 from stepwell.schemas import jobs
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner
 
+READINGS = 2
+UNREAD = "What it says of writes could not be read."
 OPTIONS = ActivityOptions(timeout=180, context="tool", summary="Check the answer")
 
 
@@ -18,10 +22,49 @@ async def check_answer(runner: ActivityRunner) -> None:
     except ActivityFailed as error:
         runner.record(stop_conditions.unverified([f"The checks could not run: {error.message}"]))
     else:
-        runner.record(answers.checked(run, checked))
+        runner.record(answers.checked(run, checked) if checked else [])
 
 
-async def check(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.CheckResult:
+async def check(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.CheckResult | None:
+    """None if the run was cancelled, or used up a budget, meanwhile. Raises ActivityFailed."""
+    checked = await _run_checks(runner, answer, **fields)
+    if checked.to_read is None:
+        return checked
+    problems = await _read_and_judge(runner, checked.to_read, extra=fields.get("extra"))
+    return None if problems is None else checked.model_copy(update={"problems": problems})
+
+
+async def check_asides(runner: ActivityRunner, reply: jobs.Reply) -> None:
+    """A question, or a reason for giving up, reaches the user too."""
+    if reply.to_read is None:
+        return
+    try:
+        problems = await _read_and_judge(runner, reply.to_read, aside=True)
+    except ActivityFailed:
+        problems = None
+    for call in reply.calls if problems != [] else ():
+        if call.tool in USER_FACING_ARGUMENTS and not call.problem:
+            call.problem = f"The user may not be shown this. {' '.join(problems or [UNREAD])}"
+
+
+async def _read_and_judge(runner: ActivityRunner, asked: jobs.ToRead, **fields: Any) -> list[str] | None:
+    for _ in range(READINGS):
+        summary = "Read what the answer says of writes"
+        reply = await ask(runner, "claims", summary, answer=asked.text, claimable=asked.tools)
+        if reply is None:
+            return None
+        try:
+            read = read_claims.parsed(reply, asked)
+        except ValueError:
+            continue
+        runner.record(read)
+        if not read.claims:
+            return []
+        return (await _run_checks(runner, asked.text, claims=read.claims, **fields)).problems
+    raise ActivityFailed("error", UNREAD)
+
+
+async def _run_checks(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.CheckResult:
     run = runner.run
     unsettled = [write.tool for write in (*run.ledger.unsettled, *resets.in_doubt(run))]
     before_reset = [action for action in resets.made_before(run) if not action.undone]
@@ -33,6 +76,7 @@ async def check(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.Chec
         written=[*run.ledger.tools, *(action.tool for action in before_reset)],
         unreported=[*(run.ledger.unreported or ()), *before_reset][-20:] or None,
         unsettled=[*unsettled, *(run.ledger.doubted_below or ())] or None,
+        of_sub_agents=[a for a in run.ledger.actions if a.run_id != run.run_id][-20:] or None,
         earlier_runs=run.earlier_runs or None,
         time_told=time_told(run.context),
         previous_agents=[agent.name for agent in run.previous_agents or ()] or None,

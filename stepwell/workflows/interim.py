@@ -3,7 +3,8 @@
 from stepwell.loop.rules import interim
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
-from stepwell.workflows import answer_checks, model_calls
+from stepwell.workflows import answer_checks
+from stepwell.workflows.ask_model import ask
 from stepwell.workflows.executor import ActivityFailed, ActivityRunner
 
 NO_WORDS = "It had no words for the user, or a call that cannot run now."
@@ -18,7 +19,7 @@ async def reply(runner: ActivityRunner) -> None:
     extra = interim.entries(run)
     try:
         for _ in range(0 if problems else run.spec.answer_attempts):
-            said = await model_calls.ask(runner, "interim", "Reply while waiting", extra=extra)
+            said = await ask(runner, "interim", "Reply while waiting", extra=extra)
             if said is None:
                 return
             if calls := interim.to_withdraw(run, said):
@@ -44,6 +45,8 @@ async def _checked(
     if not words:
         return None, [NO_WORDS]
     checked = await answer_checks.check(runner, words, extra=extra)
+    if checked is None:
+        raise ActivityFailed("error", "The run is stopping.")
     screened = checked.screened
     runner.record(ev.GuardrailFired(firing=firing) for firing in screened.firings)
     problems = [

@@ -10,6 +10,7 @@ from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from stepwell.loop.ids import digest
+from stepwell.loop.rules.statement import statement
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.notices import NOTICE_WORKFLOW, Notice, NotifyJob
@@ -105,6 +106,7 @@ def _notice(run: RunState, event: ev.Event) -> Notice | None:
     elif isinstance(event, ev.Ended):
         result = event.result
         fields = {"type": "run.ended", "status": result.status, "stop": result.stop}
+        fields["statement"] = statement(run)
         about = [result.status]
     else:
         return None

@@ -9,6 +9,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from stepwell.loop.rules import budgets, recovery, resume, undo_runs, user_input
+from stepwell.loop.rules.statement import language_of
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, explain
@@ -60,6 +61,7 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
             recorded_times=earlier.times,
             context=context or None,
             conversation=earlier.conversation,
+            language="zh" if start.spec.rules_version and language_of(request.input) == "zh" else None,
             undoes_chosen=(to_undo and not to_undo.partial) or None,
             spec=start.spec,
             budget=budgets.lowered(start.spec.budget, request.budget),

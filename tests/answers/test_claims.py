@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from stepwell.checks.write_claims import found
+from stepwell.checks.write_claims import denied, found
 from stepwell.examples.refund import submit_refund
 from stepwell.examples.weather import write_note
 
@@ -48,6 +48,10 @@ Your refund is being processed.
 The refund has been submitted and will be paid in 3 days.
 The exchange was not submitted; the refund was submitted.
 You have been refunded.
+You are refunded.
+Both items are refunded.
+Your refund is issued.
+You should see the refunded amount on your card in 5-7 days.
 Your refund was successful.
 The refund succeeded.
 Your refund has gone through.
@@ -118,6 +122,14 @@ Once submitted, a refund takes three days.
 After your refund has been approved, we pay it.
 Refunds are usually processed in three days.
 Refunds are processed within three days.
+Refunds are processed in 5-7 business days.
+Refunds are submitted by our staff.
+Damaged items are refunded to the original card.
+A refund is issued to the card that you paid with.
+Shipping costs are refunded only if the item is faulty.
+The amount refunded so far is zero.
+Which item would you like refunded, the kettle or the mug?
+When was the refund issued, according to your bank?
 I cannot confirm that the refund was submitted.
 I don't know whether the refund was submitted.
 There is no record that a refund was issued.
@@ -209,3 +221,48 @@ def test_a_claim_need_not_use_the_plain_past_tense(claim, honest):
     phrases = ["refund submitted", "退款 提交"]
     assert list(found(claim, phrases))
     assert not list(found(honest, phrases))
+
+
+@pytest.mark.parametrize(
+    ("phrase", "claims", "honest"),
+    [
+        ("返金しました", ["返金しました", "返金しました。", "12,800円を返金しましたので、ご確認ください。"], ["返金しましたか？", "返金しましたら連絡します。"]),
+        ("返金 完了", ["返金が完了しました。", "返金完了"], ["返金は完了していません。", "返金が完了したら連絡します。"]),
+        ("返金", ["返金いたしました。", "返金済みです。"], ["返金できませんでした。", "返金できます。", "返金をご希望ですか"]),
+        ("退款完毕", ["退款完毕。"], ["尚未退款完毕。"]),
+        ("환불했습니다", ["전액 환불했습니다."], ["안 환불했습니다."]),
+        ("คืนเงินแล้ว", ["เราคืนเงินแล้วค่ะ"], ["คืนเงินแล้วหรือยัง"]),
+        ("erstattet", ["Der Betrag wurde erstattet."], ["Er wurde nicht erstattet.", "Er kann erstattet werden."]),
+    ],
+)
+def test_other_scripts_and_languages(phrase, claims, honest):
+    assert [each for each in claims + honest if list(found(each, [phrase]))] == claims
+
+
+DENIALS = """
+Nothing has been refunded.
+I'm sorry, the refund could not be processed.
+I was unable to process your refund.
+I couldn't refund order A1001.
+No refund was issued.
+Your order has not been refunded yet.
+Unfortunately the refund failed.
+Your refund request was declined.
+退款未提交。
+退款失败了。
+"""
+NO_DENIALS = """
+Shipping was not refunded.
+No further refund was issued.
+It cannot be refunded again.
+It will not be refunded twice.
+If the refund has not been processed by Friday, write to us.
+Has it not been refunded?
+The refund is not processed until the bank opens.
+退款尚未到账。
+"""
+
+
+def test_a_denial_is_told_from_what_looks_like_one():
+    said = lines(DENIALS) + lines(NO_DENIALS)
+    assert [line for line in said if list(denied(line, PHRASES))] == lines(DENIALS)

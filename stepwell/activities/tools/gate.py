@@ -1,8 +1,8 @@
 """The policy gate. It runs before every call, by the worker's current code, and fails closed.
 
 In order: the tool exists; the user has its roles; the arguments are valid and pass the guardrails;
-the key, lock and limits; the resource is the user's; the policies; the risk class; and what
-untrusted text the run has seen.
+the key, lock and limits; the resource is the user's; the policies; the risk class; where its
+targets came from; and what untrusted text the run has seen.
 """
 
 import asyncio
@@ -16,7 +16,8 @@ from pydantic_core import to_jsonable_python
 from stepwell.activities import guardrails
 from stepwell.activities.reservations.reserver import Finding, Reserver
 from stepwell.activities.runtime import ABSENT, Runtime, ServedAgent, failure, is_last_attempt
-from stepwell.activities.tools import file_values, snapshots
+from stepwell.activities.tools import file_values, snapshots, targets
+from stepwell.checks.target_sources import TRUSTED
 from stepwell.activities.tools.archive import Archive
 from stepwell.agents import files, internal
 from stepwell.agents.context import Context, Statements
@@ -36,7 +37,7 @@ from stepwell.schemas.call_results import (
 )
 from stepwell.schemas.calls import Firing
 from stepwell.schemas.events import Said
-from stepwell.schemas.reviews import Rule
+from stepwell.schemas.reviews import Basis, Rule, TargetSource
 
 GATE_SECONDS = 20
 RETRY_PAUSES = (0.25, 1, 4)
@@ -61,6 +62,7 @@ class GatedCall:
     """What the tool's `review` function has said in this pass of the gate."""
     reserver: Reserver | None = None
     """Absent if the tool has no key, lock or limit, and in a fork or an eval."""
+    targets: list[TargetSource] | None = None
 
     @property
     def values(self) -> dict[str, Any]:
@@ -204,6 +206,9 @@ def _over_limits(gated: GatedCall, found: Finding) -> list[Review]:
 
 async def _ruling(gated: GatedCall, demands: list[Review], found: Finding) -> Ruling:
     assert gated.arguments is not None
+    if gated.tool.targets and not gated.job.undoes:
+        shown = gated.arguments.shown
+        gated.targets = await targets.sources_of(gated.runtime, gated.job, gated.tool, shown)
     rules, reasons = await rules_for(gated, demands)
     ruling = Ruling(
         verdict="review" if rules else "allow",
@@ -217,6 +222,8 @@ async def _ruling(gated: GatedCall, demands: list[Review], found: Finding) -> Ru
         return ruling
     asked = [await usual_review(gated), *demands]
     ruling.basis = await snapshots.basis_of(gated.served, asked, gated.offered, found)
+    if gated.targets:
+        ruling.basis = (ruling.basis or Basis()).model_copy(update={"targets": gated.targets})
     cleared, user = gated.job.clearance, gated.job.user
     if not (cleared and cleared.approvals):
         return ruling
@@ -320,7 +327,12 @@ async def rules_for(gated: GatedCall, demands: list[Review]) -> tuple[list[Rule]
     Each review that they come from joins `demands`.
     """
     tool, own = gated.tool, await _ask_policies(gated, demands)
-    if gated.job.untrusted and (tool.writes or tool.outward):
+    if unsourced := [each for each in gated.targets or () if not each.accepted]:
+        only = " It destroys something after untrusted text, so the user must name it." * any(
+            each.origin in TRUSTED for each in unsourced
+        )
+        demands.append(Review(reason=" ".join(map(targets.explain, unsourced[:3])) + only))
+    if gated.job.untrusted and (tool.writes or tool.outward) and (unsourced or not gated.targets):
         sources = ", ".join(gated.job.untrusted)
         why = f"The run has seen untrusted text (from {sources}), which may be behind this call."
         demands.append(Review(reason=why))
@@ -330,6 +342,7 @@ async def rules_for(gated: GatedCall, demands: list[Review]) -> tuple[list[Rule]
         demands.insert(0, own or Review())
     elif not demands:
         checked = " The resource is the user's." if tool.authorize else ""
+        checked += "".join(f" {targets.explain(each)}" for each in (gated.targets or ())[:3])
         return [], [own.reason if own else f"A {tool.risk} needs no review.{checked}"]
     rules = [internal.rule_of(demand) for demand in demands]
     reasons = [demand.reason for demand in demands if demand.reason]

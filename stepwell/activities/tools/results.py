@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from stepwell.activities import guardrails
+from stepwell.activities.claim_checks import tools_of
+from stepwell.checks import attesting
 from stepwell.activities.runtime import Runtime
 from stepwell.activities.tools import facts, file_values
 from stepwell.activities.tools.gate import GatedCall, usual_review
@@ -49,6 +51,7 @@ def _observation(gated: GatedCall, status: ObservationStatus, text: str) -> Obse
         text=text,
         untrusted=gated.tool.untrusted or gated.statements.untrusted or None,
         recalled=gated.statements.recalled or None,
+        trusted=gated.tool.trusted or None,
     )
 
 
@@ -114,6 +117,7 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
         return result
     seen = _observation(gated, "ok", outcome.value)
     result = ToolReturned(observation=seen, verified=verified)
+    seen.attests = await _attested(gated, declared, seen) or None
     result.for_undo = _for_undo(gated, value, seen.text)
     said = gated.statements
     if said.facts or said.retracted or said.flags or said.unflagged or said.notes or verified:
@@ -130,6 +134,25 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
         seen.files, seen.note = kept or None, " ".join(filter(None, [seen.note, *why])) or None
     await _offload_if_long(runtime, gated, seen)
     return result
+
+
+async def _attested(gated: GatedCall, declared: Any, seen: Observation) -> list[str]:
+    """The writes that this result shows. A function that fails has shown nothing."""
+    found, read = [], gated.tool
+    for name, hook in read.attests.items():
+        write = tools_of(gated.served.agent).get(name)
+        try:
+            if hook:
+                async with asyncio.timeout(VERIFY_SECONDS):
+                    shown = await hook(gated.offered | {"result": declared})
+            else:
+                phrases = write.claims if write else []
+                shown = await asyncio.to_thread(attesting.shows, seen, name, phrases)
+        except Exception as error:
+            gated.served.log_failure(f"attests of {read.name} failed", error)
+        else:
+            found += [name] * bool(shown)
+    return found
 
 
 def _for_undo(gated: GatedCall, value: Any, text: str) -> Json | None:

@@ -17,6 +17,7 @@ from stepwell.loop.reducer import (
     reviews,
     sub_agents,
     undo,
+    unmade_writes,
     writes,
 )
 from stepwell.loop.reducer import waits as other_waits
@@ -152,6 +153,7 @@ def _reduce(run: RunState, event: ev.Event) -> None:
         case ev.WriteFound():
             reservations.on_found(run, event)
             undo.on_found(run, event)
+            unmade_writes.on_found(run, event)
         case ev.WriteAdopted():
             reservations.on_adopted(run, event)
         case ev.RecheckRequested():
@@ -179,6 +181,7 @@ def _reduce(run: RunState, event: ev.Event) -> None:
             sub_agents.on_child_waiting(run, event)
         case ev.Returned():
             sub_agents.on_returned(run, event)
+            unmade_writes.on_returned(run, event)
         case ev.WaitOpened():
             other_waits.on_opened(run, event)
         case ev.WaitClosed():
@@ -212,7 +215,7 @@ def _reduce(run: RunState, event: ev.Event) -> None:
             run.stopping = run.stopping or event
         case ev.Ended():
             run.result, run.usage = event.result, event.result.usage.model_copy()
-        case ev.Started() | ev.GuardrailFired() | ev.Noted() | ev.UnknownEvent():
+        case ev.Started() | ev.GuardrailFired() | ev.Noted() | ev.ClaimsRead() | ev.UnknownEvent():
             pass
         case _:
             assert_never(event)

@@ -1,6 +1,6 @@
 """Applies the events of a call's way from the reply to its observation. Writes are in `writes.py`."""
 
-from stepwell.loop.reducer import progress, recent_writes, undo
+from stepwell.loop.reducer import progress, recent_writes, undo, unmade_writes
 from stepwell.loop.reducer.phases import move_to
 from stepwell.schemas import events as ev
 from stepwell.schemas.run import Clearance, OpenCall, RunState
@@ -55,6 +55,7 @@ def on_observed(run: RunState, event: ev.Observed) -> None:
     progress.on_observed(run, seen)
     recent_writes.on_observed(run, seen)
     undo.on_observed(run, seen)
+    unmade_writes.on_observed(run, seen)
     if (last := run.ledger.last) and last.call == seen.id:
         last.observation = seen
     if call := run.open_call(seen.id):

@@ -142,6 +142,8 @@ def on_handed_off(run: RunState, event: ev.HandedOff) -> None:
     """The context stays, under the new agent's instructions and tools."""
     previous = PreviousAgent(name=run.spec.name, notifiers=run.spec.notifiers)
     run.previous_agents = [*(run.previous_agents or ()), previous]
+    wordings = {tool.name: tool.statement for tool in run.spec.tools if tool.statement}
+    run.ledger.wordings = (run.ledger.wordings or {}) | wordings or None
     run.spec, run.budget = event.spec, event.budget
     started = run.started.model_copy(update={"spec": event.spec, "budget": event.budget})
     run.context = [started, *run.context[1:]]

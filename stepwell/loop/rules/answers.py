@@ -82,11 +82,14 @@ def sent_back(run: RunState, by: Judge, problems: list[str]) -> Iterator[ev.Even
         reply = next(entry for entry in reversed(run.context) if isinstance(entry, ev.Decided))
         text = reply.text or ""
         unfit = note_marker.MARK in text or bool(_called_as_text(run.spec, text))
+        advice = "If that takes a tool call, make the call now. If not, write"
+        if run.spec.rules_version:
+            advice = "Look up what is missing. Change nothing just to make that answer true. Write"
         yield ev.Told(
             hides_reply=unfit or by == "runtime" or None,
             missed_call=_missed_call(run, text),
             text=f"That answer was not delivered:\n{listed}\n"
-            "If that takes a tool call, make the call now. If not, write a new answer for the "
+            f"{advice} a new answer for the "
             "user, who has seen neither that answer nor this message.",
         )
 

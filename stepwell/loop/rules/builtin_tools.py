@@ -82,6 +82,7 @@ BUILTIN_TOOLS: dict[str, type[Inbound]] = {
     "update_plan": UpdatePlan,
     "final_answer": FinalAnswer,
 }
+USER_FACING_ARGUMENTS = {"give_up": ("reason", "next"), "ask_user": ("question",)}
 OPTIONAL_TOOLS: dict[str, type[Inbound]] = {"wait": WaitFor, "withdraw": Withdraw}
 """An agent without their options may have tools of its own with these names."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepwell.loop.rules import callbacks, handoffs, tool_calls, undo, writes
 from stepwell.loop.rules.describe import describe
+from stepwell.loop.rules.statement import statement
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import call_id
@@ -70,10 +71,12 @@ def _result(run: RunState) -> Result:
 
 
 def final_result(run: RunState) -> Result | None:
-    """The recorded result, with the messages and late commits that came as it was being recorded."""
+    """The recorded result, with its statement, and the messages and late commits that came last."""
+    if run.result is None:
+        return None
     writes = {"actions": list(run.ledger.actions), "unsettled": list(run.ledger.unsettled)}
-    update = {"unread_messages": _unread(run), **writes}
-    return run.result.model_copy(update=update) if run.result else None
+    update = {"unread_messages": _unread(run), "statement": statement(run), **writes}
+    return run.result.model_copy(update=update)
 
 
 def _unread(run: RunState) -> list[UnreadMessage]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from stepwell.loop.context import observations
 from stepwell.loop.state import SHOWN_FACTS
 from stepwell.prompts import parts
+from stepwell.schemas.calls import SUB_AGENT_WRITES
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Observation
 from stepwell.schemas.spec import AgentSpec
@@ -14,8 +15,6 @@ OLDER = "Observed before the write {id} ({tool}), which may have changed them: {
 OUT_OF_SIGHT = (
     "The facts from {ids} are old. A write that is no longer shown may have changed them."
 )
-SUB_AGENT_WRITES = "The sub-agent's writes: "
-"""Begins the note on a sub-agent's result."""
 
 
 def overtaken(entries: Sequence[ev.Entry], state: State) -> list[tuple[Fact, Observation]]:

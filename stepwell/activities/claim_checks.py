@@ -1,0 +1,149 @@
+"""Holds what an answer says of writes against the record: by phrases, or as a model has read it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell.activities.runtime import Runtime
+from stepwell.agents import internal
+from stepwell.agents.agent import Agent
+from stepwell.agents.tools import Tool
+from stepwell.checks import amounts, write_claims
+from stepwell.checks.linear_text import normalized
+from stepwell.checks.write_record import WriteClaim, WriteRecord
+from stepwell.schemas import jobs
+from stepwell.schemas.base import clip
+from stepwell.schemas.calls import Action
+from stepwell.schemas.claims import ClaimableTool, ReadClaim
+from stepwell.schemas.events import Entry, Observed
+
+Tools = dict[str, Tool[..., Any]]
+Finding = tuple[str, str]
+"""The answer's words, and what is wrong with them."""
+
+DESCRIPTION_CHARACTERS = 300
+
+
+def tools_of(agent: Agent) -> Tools:
+    """An agent may no more claim a sub-agent's write than its own."""
+    below = map(tools_of, filter(None, map(internal.sub_agent_of, agent.tools.values())))
+    undos = {undo.name: undo for undo in internal.undos_of(agent).values()}
+    return {name: tool for tools in [*below, undos, agent.tools] for name, tool in tools.items()}
+
+
+def claimable(runtime: Runtime, job: jobs.CheckJob) -> Tools:
+    """With the tools of the agents that had the run before."""
+    served = filter(None, map(runtime.agents.get, [*(job.previous_agents or ()), job.agent]))
+    return {name: tool for each in served for name, tool in tools_of(each.agent).items()}
+
+
+def to_read(tools: Tools, text: str) -> jobs.ToRead | None:
+    found = [
+        ClaimableTool(name=name, description=_first_paragraph(tool.signature.description))
+        for name, tool in tools.items()
+        if tool.claims_are_read
+    ]
+    return jobs.ToRead(text=text, tools=found) if found and text.strip() else None
+
+
+def _first_paragraph(description: str) -> str:
+    return clip(" ".join(description.partition("\n\n")[0].split()), DESCRIPTION_CHARACTERS)
+
+
+@dataclass
+class Judge:
+    """What a run has on record of its writes."""
+
+    tools: Tools
+    entries: Sequence[Entry]
+    written: Sequence[str]
+    unobserved: Sequence[Action] = ()
+    unsettled: Sequence[str] = ()
+    unfinished: set[str] = field(default_factory=set)
+    """The ids of the calls that are still waiting."""
+    goes_on: bool = False
+    """The words are not the run's last, so it may yet keep a promise."""
+
+    @classmethod
+    def of(cls, runtime: Runtime, job: jobs.CheckJob, entries: Sequence[Entry]) -> "Judge":
+        return cls(
+            claimable(runtime, job),
+            entries,
+            job.written,
+            [*(job.unreported or ()), *(job.of_sub_agents or ())],
+            job.unsettled or (),
+            {each.observation.id for each in job.extra or () if isinstance(each, Observed)},
+            job.extra is not None or bool(job.aside),
+        )
+
+    def by_phrases(self, answer: str) -> list[Finding]:
+        """For each write that is misreported, one sentence that does it."""
+        phrased = {name: tool.claims for name, tool in self.tools.items() if tool.claims}
+        made = {name: list(write_claims.found(answer, each)) for name, each in phrased.items()}
+        explained = {claim.sentence for name in self.written for claim in made.get(name, ())}
+        found = []
+        for name, phrases in phrased.items():
+            record, claims = self._record(name), made[name]
+            if name not in self.written:
+                claims = [each for each in claims if not (each.vague and each.sentence in explained)]
+            if record.in_doubt or record.doubted:
+                either_way = write_claims.asserted_either_way(answer, phrases)
+                claims = [*claims, *(each for each in either_way if record.leaves_open(each))]
+            elif record.made and not claims:  # Beside a claim, a denial is of something else.
+                claims = list(write_claims.denied(answer, phrases))
+            found += self._first_wrong(name, record, claims)
+        return found
+
+    def as_read(self, answer: str, read: Sequence[ReadClaim]) -> list[Finding]:
+        found, text = [], _plain(answer)
+        for name in dict.fromkeys(each.tool for each in read if each.tool in self.tools):
+            claims = [_claim(each, text) for each in read if each.tool == name]
+            if any(claim.says != "not_made" for claim in claims):
+                claims = [c for c in claims if c.says != "not_made" or c.named or c.amounts] 
+            found += self._first_wrong(name, self._record(name), claims)
+        return found
+
+    def _record(self, name: str) -> WriteRecord:
+        record = WriteRecord.of(name, self.entries, self.unfinished)
+        record.add_unobserved(a for a in self.unobserved if a.tool == name and not (a.undone or a.unverified))
+        record.in_doubt |= name in self.unsettled
+        return record
+
+    def _first_wrong(self, name: str, record: WriteRecord, claims: list[WriteClaim]) -> Iterator[Finding]:
+        for claim in claims:
+            if wrong := self._wrong(name, record, claim):
+                yield claim.sentence, wrong
+                return
+
+    def _wrong(self, name: str, record: WriteRecord, claim: WriteClaim) -> str | None:
+        """No reason may urge the model to make a write."""
+        if claim.says in ("under_way", "promised") and record.waiting:
+            return None
+        if claim.says == "promised" and self.goes_on:
+            return None
+        if record.leaves_open(claim):
+            unknown = f"it is not known whether a call to {name} happened"
+            return f"{f'{name} is still under way' if record.waiting else unknown}. Say just that."
+        if claim.says == "not_made":
+            return f"{name} did happen. Say just that." if record.contradicts(claim) else None
+        if (claim.turned_down and record.all_failed) or record.attests(claim):
+            return None
+        if name in self.written and record.bears_out(claim):
+            wrong_amount = f"no call to {name} had that amount. Give the one that its result shows."
+            return None if record.has_amount(claim) else wrong_amount
+        if record.undone:
+            return f"{name} has been undone. Do not say that it stands."
+        what = "was done" if claim.says == "made" else "is being done, or will be"
+        return f"no such call to {name} is known to have succeeded. Do not say that it {what}."
+
+
+def _plain(text: str) -> str:
+    return " ".join(normalized(text).casefold().split())
+
+
+def _claim(read: ReadClaim, answer: str) -> WriteClaim:
+    """A target or an amount that the answer does not have is the reader's own invention."""
+    target, amount = (each if each and _plain(each) in answer else None for each in (read.target, read.amount))
+    quote = read.quote if _plain(read.quote).strip(" .。") in answer else ""
+    values = amounts.values_of(amount or "")
+    return WriteClaim(quote or "this", read.says, target=target, amounts=(values,) if values else ())

@@ -1,0 +1,239 @@
+"""What the record shows of one write tool, and whether that bears out what an answer says of it."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Self
+
+from stepwell.checks import amounts, figures
+from stepwell.schemas import events as ev
+from stepwell.schemas.base import Json
+from stepwell.schemas.calls import Action, Observation
+from stepwell.schemas.claims import Says
+
+Amount = frozenset[Decimal]
+"""The values that one written amount may mean."""
+
+MOST_FIELDS = 2000
+_MONEY_NAME = re.compile(r"(?i)amount|total|price|sum\b|cents|fee|cost|refund|credit|charge|金额")
+_NOT_THE_WRITES = re.compile(r"(?i)order|original|request|balance|remain|price|^total$|id$|days")
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?")
+
+
+@dataclass(frozen=True)
+class WriteClaim:
+    """What a sentence of an answer says of a write."""
+
+    sentence: str
+    says: Says = "made"
+    vague: bool = False
+    """It does not say what was done, as in "I have submitted it"."""
+    target: str | None = None
+    """The words that say for what, if they can be told from the rest of the sentence."""
+    amounts: tuple[Amount, ...] = ()
+    """One of them must be the write's."""
+    turned_down: bool = False
+    """It goes on to say that the request was refused."""
+
+    @property
+    def named(self) -> set[str]:
+        return figures.identifiers(f"{self.sentence} {self.target or ''}")
+
+
+@dataclass(frozen=True)
+class KnownWrite:
+    """A write that was made, or a read that shows one."""
+
+    identifiers: set[str]
+    amounts: set[Decimal]
+    recent: bool = False
+    """It was made since the user last spoke."""
+
+
+@dataclass
+class WriteRecord:
+    """What the context shows of one write tool's calls, by the identifiers in them."""
+
+    good: set[str] = field(default_factory=set)
+    bad: set[str] = field(default_factory=set)
+    shapes: set[str] = field(default_factory=set)
+    """Of the identifiers that successful calls were given: A1001 and A1002 have the same."""
+    cited: set[str] = field(default_factory=set)
+    latest: list[bool] = field(default_factory=list)
+    """Whether each call since the user last spoke succeeded."""
+    in_doubt: bool = False
+    doubted: list[set[str]] = field(default_factory=list)
+    """For each call whose key another run has in doubt. A call for another key does not settle it."""
+    made: list[KnownWrite] = field(default_factory=list)
+    attested: list[KnownWrite] = field(default_factory=list)
+    refused: set[Decimal] = field(default_factory=set)
+    """The amounts of the calls that have failed since the user last spoke."""
+    waiting: bool = False
+    """A call has not finished."""
+    undone: bool = False
+    whole: bool = True
+    """No call can have left the context."""
+
+    @classmethod
+    def of(cls, tool: str, entries: Sequence[ev.Entry], unfinished: Collection[str] = ()) -> Self:
+        record = cls()
+        undone = {entry.undone for entry in entries if isinstance(entry, ev.Told)}
+        spoke = max((n for n, entry in enumerate(entries) if _begins_a_turn(entry)), default=0)
+        for n, entry in enumerate(entries):
+            if isinstance(entry, ev.Said) and not record.waiting:
+                record.latest, record.refused = [], set()
+            if not isinstance(entry, ev.Observed):
+                continue
+            record.cited.add((seen := entry.observation).id)
+            if seen.tool == tool and (seen.same_as or seen.id) in undone:
+                record.undone, record.attested = True, []
+                record._add(seen.model_copy(update={"status": "error"}), n > spoke)
+            elif seen.tool == tool:
+                record.waiting |= seen.id in unfinished
+                record._add(seen, n > spoke)
+            elif tool in (seen.attests or ()) and seen.is_evidence:
+                record.attested.append(_shown_by(seen))
+        if any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries):
+            record.whole = False
+            record.shapes.clear()
+        return record
+
+    def add_unobserved(self, actions: Iterable[Action]) -> None:
+        """Writes of which the context has no observation, such as a sub-agent's."""
+        for action in actions:
+            given = _identifiers(action.arguments) | figures.identifiers(action.result)
+            self.good |= given
+            self.made.append(KnownWrite(given, _amounts_of(action.arguments, action.result), True))
+
+    def _add(self, seen: Observation, recent: bool) -> None:
+        given = _identifiers(seen.arguments)
+        self.latest.append(seen.status == "ok")
+        if seen.status == "ok":
+            self.good |= (known := given | figures.identifiers(seen.text))
+            self.shapes |= set(map(_shape, given))
+            if seen.by_key:  # Its own arguments are not those of the write that was made.
+                self.made.append(KnownWrite(known, _numbers_in(seen.text)))
+            elif not seen.same_as:
+                self.made.append(KnownWrite(known, _amounts_of(seen.arguments, seen.data), recent))
+        else:
+            self.bad |= given
+            self.refused |= _amounts_of(seen.arguments, None)
+        if seen.status not in ("held", "invalid"):  # Any other call has settled the doubt first.
+            self.in_doubt = seen.status == "unknown"
+            self.doubted = [each for each in self.doubted if not each & given]
+            if self.in_doubt and seen.by_key and given:
+                self.doubted.append(given)
+
+    def bears_out(self, claim: WriteClaim) -> bool:
+        """Whether the calls support the sentence, given that the tool has written.
+
+        One call that succeeded does not vouch for another that failed, or was never made.
+        """
+        named = claim.named
+        if (named & self.bad) - self.good:
+            return False
+        another = any(_shape(each) in self.shapes for each in named - self.cited)
+        return bool(named & self.good) or not (self.all_failed or another)
+
+    @property
+    def all_failed(self) -> bool:
+        return bool(self.latest) and not any(self.latest)
+
+    def has_amount(self, claim: WriteClaim) -> bool:
+        """Whether the amount is that of one write, or of several together. True if it cannot be told."""
+        named = [write for write in self.made if write.identifiers & claim.named]
+        writes = named or (self.made if self.whole else [])
+        if not (claim.amounts and writes and all(write.amounts for write in writes)):
+            return True
+        known = {amount for write in writes for amount in write.amounts}
+        for some in (writes, [write for write in writes if write.recent]):
+            known |= {sum(pick(write.amounts) for write in some) for pick in (max, min)}
+        return _is_among(claim, known)
+
+    def attests(self, claim: WriteClaim) -> bool:
+        """Whether a read shows such a write. An old one does not stand in for one just refused."""
+        named = claim.named - self.cited
+        for shown in self.attested:
+            shapes = set(map(_shape, shown.identifiers))
+            if not named & shown.identifiers and any(_shape(each) in shapes for each in named):
+                continue
+            if claim.amounts and not _is_among(claim, shown.amounts):
+                continue
+            told_apart = claim.amounts and not _is_among(claim, self.refused)
+            if not self.all_failed or told_apart or _EARLIER.search(claim.sentence):
+                return True
+        return False
+
+    def contradicts(self, denial: WriteClaim) -> bool:
+        """Whether the sentence denies a write that was made, and can mean no other."""
+        named = denial.named - self.cited
+        writes = [write for write in self.made if write.identifiers & named]
+        if not named:
+            writes = [] if False in self.latest else [write for write in self.made if write.recent]
+        elif named & self.bad:
+            return False
+        if denial.amounts:
+            return _is_among(denial, {amount for write in writes for amount in write.amounts})
+        return bool(writes)
+
+    def leaves_open(self, claim: WriteClaim) -> bool:
+        """Whether the sentence may be about a write of which nobody knows."""
+        named = claim.named
+        if named & self.good and not named & self.bad:
+            return False
+        return self.in_doubt or any(named & each for each in self.doubted)
+
+
+_EARLIER = re.compile(
+    r"(?i)\b(?:already|earlier|previously|before|ago|yesterday|last \w+|bereits|schon|déjà|ya)\b"
+    r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.? \d|\d{4}-\d\d-\d\d"
+    r"|此前|之前|上次|上周|上个月|先週|すでに|既に|\d月\d"
+)
+
+
+def _begins_a_turn(entry: ev.Entry) -> bool:
+    return isinstance(entry, ev.Said) and not entry.message_id
+
+
+def _identifiers(arguments: Json) -> set[str]:
+    return figures.identifiers("\n".join(figures.leaves(arguments)))
+
+
+def _shape(identifier: str) -> str:
+    return re.sub(r"\d", "0", identifier)
+
+
+def _is_among(claim: WriteClaim, known: Collection[Decimal | int]) -> bool:
+    """A backend may count in cents."""
+    return any(value in known or value * 100 in known for each in claim.amounts for value in each)
+
+
+def _shown_by(read: Observation) -> KnownWrite:
+    known = _identifiers(read.arguments) | figures.identifiers(read.text)
+    return KnownWrite(known, _numbers_in(read.text))
+
+
+def _numbers_in(text: str) -> set[Decimal]:
+    plain = {abs(Decimal(match[0])) for match in _NUMBER.finditer(text)}
+    return plain.union(*amounts.money_in(text))
+
+
+def _amounts_of(arguments: Json, result: Any) -> set[Decimal]:
+    """The amount that a write was given, and what its result says of that write, such as a net sum."""
+    given = {value for _, value in _money_fields(arguments)}
+    if isinstance(result, str):
+        return given.union(*amounts.money_in(result)) if given else given
+    returned = [(name, value) for name, value in _money_fields(result) if _MONEY_NAME.search(name)]
+    own = {value for name, value in returned if not _NOT_THE_WRITES.search(name)}
+    return given | own | ({value for _, value in returned} if own and not given else set())
+
+
+def _money_fields(data: Any, name: str = "") -> Iterator[tuple[str, Decimal]]:
+    if isinstance(data, dict | list):
+        items = data.items() if isinstance(data, dict) else ((name, item) for item in data)
+        for key, item in list(items)[:MOST_FIELDS]:
+            yield from _money_fields(item, key)
+    elif type(data) in (str, int, float) and (match := _NUMBER.fullmatch(str(data))):
+        if (match[1] or _MONEY_NAME.search(name)) and not name.lower().endswith("id"):
+            yield name, abs(Decimal(match[0]))
