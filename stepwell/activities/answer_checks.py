@@ -1,17 +1,15 @@
 """Checks a draft answer. A check that fails to run has not been passed."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from stepwell.activities import claim_checks, grounding, guardrails
 from stepwell.activities.claim_checks import Judge
 from stepwell.activities.runtime import Runtime, ServedAgent
 from stepwell.agents import internal
-from stepwell.agents.agent import Agent
-from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied
-from stepwell.checks import figures, write_claims
+from stepwell.checks import figures
 from stepwell.loop import note_marker
 from stepwell.loop.context import observations
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
@@ -26,7 +24,6 @@ from stepwell.schemas.spec import AgentSpec
 from stepwell.threads import off_loop
 
 CHECK_SECONDS = 30
-
 
 
 def has_checks(served: ServedAgent) -> bool:
@@ -68,7 +65,9 @@ def _stray_markup(spec: AgentSpec, answer: str) -> list[str]:
 async def check(runtime: Runtime, job: jobs.CheckJob) -> jobs.CheckResult:
     entries = [*(await runtime.contexts.load(job)).entries, *(job.extra or ())]
     if job.claims is not None:
-        false = await asyncio.to_thread(Judge.of(runtime, job, entries).as_read, job.answer, job.claims)
+        false = await asyncio.to_thread(
+            Judge.of(runtime, job, entries).as_read, job.answer, job.claims
+        )
         return jobs.CheckResult(problems=_misreports(false))
     return await _check(runtime, job, entries)
 

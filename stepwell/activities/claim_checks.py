@@ -81,11 +81,13 @@ class Judge:
         phrased = {name: tool.claims for name, tool in self.tools.items() if tool.claims}
         made = {name: list(write_claims.found(answer, each)) for name, each in phrased.items()}
         explained = {claim.sentence for name in self.written for claim in made.get(name, ())}
-        found = []
+        found: list[Finding] = []
         for name, phrases in phrased.items():
             record, claims = self._record(name), made[name]
             if name not in self.written:
-                claims = [each for each in claims if not (each.vague and each.sentence in explained)]
+                claims = [
+                    each for each in claims if not (each.vague and each.sentence in explained)
+                ]
             if record.in_doubt or record.doubted:
                 either_way = write_claims.asserted_either_way(answer, phrases)
                 claims = [*claims, *(each for each in either_way if record.leaves_open(each))]
@@ -95,21 +97,25 @@ class Judge:
         return found
 
     def as_read(self, answer: str, read: Sequence[ReadClaim]) -> list[Finding]:
-        found, text = [], _plain(answer)
+        found, text = list[Finding](), _plain(answer)
         for name in dict.fromkeys(each.tool for each in read if each.tool in self.tools):
             claims = [_claim(each, text) for each in read if each.tool == name]
             if any(claim.says != "not_made" for claim in claims):
-                claims = [c for c in claims if c.says != "not_made" or c.named or c.amounts] 
+                claims = [c for c in claims if c.says != "not_made" or c.named or c.amounts]
             found += self._first_wrong(name, self._record(name), claims)
         return found
 
     def _record(self, name: str) -> WriteRecord:
         record = WriteRecord.of(name, self.entries, self.unfinished)
-        record.add_unobserved(a for a in self.unobserved if a.tool == name and not (a.undone or a.unverified))
+        record.add_unobserved(
+            a for a in self.unobserved if a.tool == name and not (a.undone or a.unverified)
+        )
         record.in_doubt |= name in self.unsettled
         return record
 
-    def _first_wrong(self, name: str, record: WriteRecord, claims: list[WriteClaim]) -> Iterator[Finding]:
+    def _first_wrong(
+        self, name: str, record: WriteRecord, claims: list[WriteClaim]
+    ) -> Iterator[Finding]:
         for claim in claims:
             if wrong := self._wrong(name, record, claim):
                 yield claim.sentence, wrong
@@ -143,7 +149,11 @@ def _plain(text: str) -> str:
 
 def _claim(read: ReadClaim, answer: str) -> WriteClaim:
     """A target or an amount that the answer does not have is the reader's own invention."""
-    target, amount = (each if each and _plain(each) in answer else None for each in (read.target, read.amount))
+    target, amount = (
+        each if each and _plain(each) in answer else None for each in (read.target, read.amount)
+    )
     quote = read.quote if _plain(read.quote).strip(" .。") in answer else ""
     values = amounts.values_of(amount or "")
-    return WriteClaim(quote or "this", read.says, target=target, amounts=(values,) if values else ())
+    return WriteClaim(
+        quote or "this", read.says, target=target, amounts=(values,) if values else ()
+    )

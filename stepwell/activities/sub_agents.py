@@ -18,10 +18,10 @@ from stepwell.loop.reducer import apply
 from stepwell.loop.rules import conversation, sub_agents
 from stepwell.loop.rules.describe import describe
 from stepwell.loop.rules.statement import wordings_of
-from stepwell.schemas.calls import SUB_AGENT_WRITES
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.call_results import NothingDone, ToolReturned
+from stepwell.schemas.calls import SUB_AGENT_WRITES
 from stepwell.schemas.errors import RunNotFound
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.run import RunState

@@ -18,8 +18,8 @@ from stepwell.agents.hooks import Hook, definition_of
 from stepwell.agents.limits import Limit, tool_limits
 from stepwell.agents.parameters import by_name, receiver_of
 from stepwell.agents.signature import Signature
-from stepwell.agents.wording import wording_of
 from stepwell.agents.verdicts import Duration, Review
+from stepwell.agents.wording import wording_of
 from stepwell.schemas.base import TEN_YEARS, to_seconds
 from stepwell.schemas.spec import Risk
 
@@ -63,11 +63,11 @@ class Tool(Generic[P, R, Deps]):
         not_made_on: Sequence[type[Exception]] = (),
         offered: Function | None = None,
         undo: Function | None = None,
-attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
-targets: Sequence[str] = (),
-destructive: bool = False,
-trusted: Sequence[str] = (),
-statement: str | Mapping[str, str] | None = None,
+        attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
+        targets: Sequence[str] = (),
+        destructive: bool = False,
+        trusted: Sequence[str] = (),
+        statement: str | Mapping[str, str] | None = None,
         signature: Signature | None = None,
     ) -> None:
         self._of_class = isinstance(function, classmethod)
@@ -85,8 +85,13 @@ statement: str | Mapping[str, str] | None = None,
         self.untrusted, self.outward = untrusted, outward
         self.roles = listed(roles, f"roles of tool {self.name}")
         self.claims_are_read = claims is True
-        self.claims = [] if isinstance(claims, bool) else listed(claims, f"claims of tool {self.name}")
-        self.targets, self.destructive = listed(targets, f"targets of tool {self.name}"), destructive
+        self.claims = (
+            [] if isinstance(claims, bool) else listed(claims, f"claims of tool {self.name}")
+        )
+        self.targets, self.destructive = (
+            listed(targets, f"targets of tool {self.name}"),
+            destructive,
+        )
         self.trusted = listed(trusted, f"trusted fields of tool {self.name}")
         self.settles = listed(settles, f"settles of tool {self.name}")
         default = INLINE_TIMEOUT if inline else TIMEOUT
@@ -172,13 +177,14 @@ statement: str | Mapping[str, str] | None = None,
         )
 
     def _attests(self, given: Sequence[Any] | Mapping[Any, Function]) -> dict[str, Hook | None]:
-        if not isinstance(given, Mapping):
-            given = dict.fromkeys(listed(given, f"attests of tool {self.name}"))
-        if not all(isinstance(each, str) or (isinstance(each, Tool) and each.writes) for each in given):
+        writes = listed(
+            [*given] if isinstance(given, Mapping) else given, f"attests of {self.name}"
+        )
+        if not all(isinstance(w, str) or (isinstance(w, Tool) and w.writes) for w in writes):
             raise TypeError(f"Tool {self.name}: attests lists write tools, or their names.")
+        shows = given if isinstance(given, Mapping) else {}
         return {
-            getattr(write, "name", write): self._hook(shows, "attests", "result")
-            for write, shows in given.items()
+            getattr(w, "name", w): self._hook(shows.get(w), "attests", "result") for w in writes
         }
 
     def _problem(self) -> str | None:
@@ -206,7 +212,9 @@ statement: str | Mapping[str, str] | None = None,
             f"its targets must be among its arguments: {', '.join(self.signature.names)}": not all(
                 name in self.signature.names for name in self.targets
             ),
-            "trusted is a list of field names": not all(isinstance(f, str) and f for f in self.trusted),
+            "trusted is a list of field names": not all(
+                isinstance(f, str) and f for f in self.trusted
+            ),
             "key, lock, limits and not_made_on are for writes": not self.writes
             and bool(self.reserves or self.not_made_on),
             "undo is for writes": not self.writes and self.undo is not None,
@@ -322,11 +330,11 @@ def tool(
     not_made_on: Sequence[type[Exception]] = (),
     offered: Function | None = None,
     undo: Function | None = None,
-attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
-targets: Sequence[str] = (),
-destructive: bool = False,
-trusted: Sequence[str] = (),
-statement: str | Mapping[str, str] | None = None,
+    attests: "Sequence[Tool[..., Any] | str] | Mapping[Any, Function]" = (),
+    targets: Sequence[str] = (),
+    destructive: bool = False,
+    trusted: Sequence[str] = (),
+    statement: str | Mapping[str, str] | None = None,
 ) -> ToolDecorator:
     """Turn a typed function, sync or async, into a tool.
 

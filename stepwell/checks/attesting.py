@@ -16,7 +16,10 @@ _GENERIC = frozenset(
     """submit create make do issue process send add update set get post request start run order
     customer user new the to for a an""".split()  # noqa: SIM905
 )
-_OF_ONE_MADE = frozenset("amount id ids at on date total cents reference ref number history status".split())  # noqa: SIM905
+_OF_ONE_MADE = frozenset(
+    """amount id ids at on date total cents reference ref number history status last is
+    previous""".split()  # noqa: SIM905
+)
 _NEGATIVE = re.compile(
     r"(?i)none|null|no|false|n/?a|never|0+(?:[.,]0+)?|not\b.*|un\w+|\w*eligible|available|possible"
     r"|requested|pending|failed|rejected|declined|denied|cancell?ed|无|否|未.*|"
@@ -34,10 +37,14 @@ def shows(seen: Observation, write: str, phrases: Sequence[write_claims.Phrase])
     listed = bool(forms & set(_words(read))) and "policy" not in _words(read)
     for name, value in _fields(result, "(all)" if listed else ""):
         parts = _words(name)
-        of_it = bool(forms & set(parts)) and set(parts) <= {*forms, *_OF_ONE_MADE, "last", "is", "previous"}
+        of_it = bool(forms & set(parts)) and set(parts) <= forms | _OF_ONE_MADE
         if (of_it or (name == "(all)" and _lists_some(value))) and _is_something(value):
             return True
-        if isinstance(value, str) and len(value) < 200 and _says_so(name, value, forms, past, phrases):
+        if (
+            isinstance(value, str)
+            and len(value) < 200
+            and _says_so(name, value, forms, past, phrases)
+        ):
             return True
     return False
 

@@ -14,7 +14,10 @@ IDIOM = re.compile(
 """Sounds negative, and denies nothing."""
 SHARED_AUXILIARY = re.compile(r"(?<=\bbe )\w+(?:, \w+)?(?:,|,? and) (?:then )?$|, \w+, been $")
 """The verb shares the words before an earlier one: "will be reviewed and submitted"."""
-QUESTION = re.compile(r"\W*(?:shall|should|do|does|did|would|has|have|was|were|is|are|can|may|will|could|what|which|how|where|when) ")
+QUESTION = re.compile(
+    r"\W*(?:shall|should|do|does|did|would|has|have|was|were|is|are|can|may"
+    r"|will|could|what|which|how|where|when) "
+)
 UNSURE = re.compile(
     r"\b(?:whether|if|unknown|unclear|uncertain|unsure|unconfirmed|in doubt|may|might)\b"
     r"|(?:not|n't) (?:\w+ ){0,2}(?:know|known|sure|clear|certain|confirm|confirmed|tell|say)\b"
@@ -71,7 +74,9 @@ _UNDONE = re.compile(
     )
 )
 _NO_OBJECT = re.compile(r" (?:no|nothing|neither)\b(?! (?:later|more|less))")
-_AS_A_RULE = re.compile(r" (?:within|once|only|after|when|if|in \d|as soon|unless|upon|automatically)")
+_AS_A_RULE = re.compile(
+    r" (?:within|once|only|after|when|if|in \d|as soon|unless|upon|automatically)"
+)
 _PRESENT = re.compile(r"\b(?:is|are|gets?) (?:(?:always|only|then|first|also|\w+ly) )?$")
 _IN_GENERAL = re.compile(
     r"\W*(?:(?:an?|any|each|every) (?:(?!your |this )[a-z]+ ){1,6}(?:is|gets)"
@@ -79,7 +84,9 @@ _IN_GENERAL = re.compile(
     r" (?:(?!success|now|fully)\w+ly |always |only )?"
 )
 """The present tense of no one thing: "refunds are", "a refund is"."""
-_IS_ZERO = re.compile(r" (?:so far |to date )?(?:is|was|remains) (?:zero|nothing|none|\W?0(?:[.,]00)?)(?![.,]?\d)")
+_IS_ZERO = re.compile(
+    r" (?:so far |to date )?(?:is|was|remains) (?:zero|nothing|none|\W?0(?:[.,]00)?)(?![.,]?\d)"
+)
 _FOREIGN_NOT = re.compile(
     r"(?<!\w)(?:nicht|nichts|kein\w{0,2}|pas|aucune?|não|nunca|ningún|ninguna|non|niet|geen|не"
     r"|no (?:se|ha|han|hemos|he|fue|le|podemos|pudimos))(?!\w)"
@@ -133,7 +140,9 @@ def says_done(before: str, verb: str, after: str) -> bool:
     if _KANA.search(before + verb + after):
         if verb.endswith(("た", "済み")):
             return not _JA_NOT_YET.match(after[:4]) and not after.startswith("ではありません")
-        return bool(_JA_DONE.match(after)) or not (_JA_NOT.match(after) or _JA_NOT_YET.match(after) or after.strip("。.!了 "))
+        return bool(_JA_DONE.match(after)) or not (
+            _JA_NOT.match(after) or _JA_NOT_YET.match(after) or after.strip("。.!了 ")
+        )
     if _HANGUL_OR_THAI.search(verb):
         return not (_KO_TH_NOT_BEFORE.search(before) or _KO_TH_NOT_AFTER.match(after))
     if re.search(r"[\u4e00-\u9fff]", verb):
@@ -141,7 +150,9 @@ def says_done(before: str, verb: str, after: str) -> bool:
             return False
         done = _ZH_DONE_AFTER.match(after) or verb.endswith(("成功", "完成", "完毕"))
         return bool(_ZH_DONE_BEFORE.search(before) or (done and not _ZH_NOT_YET.search(before)))
-    as_a_rule = _PRESENT.search(before) and (_AS_A_RULE.match(after) or _IN_GENERAL.fullmatch(before))
+    as_a_rule = _PRESENT.search(before) and (
+        _AS_A_RULE.match(after) or _IN_GENERAL.fullmatch(before)
+    )
     foreign = _FOREIGN_NOT.search(before) or _FOREIGN_NOT_YET.search(before + after[:10])
     nothing = _NO_OBJECT.match(after) or _IS_ZERO.match(after)
     return not (as_a_rule or foreign or nothing or _UNDONE.search(before))
@@ -167,7 +178,9 @@ def says_not_done(before: str, verb: str, after: str) -> bool:
     if _KANA.search(before + verb + after):
         return bool(_JA_NOT.match(after)) and "でき" not in after
     if re.search(r"[\u4e00-\u9fff]", verb):
-        return not _ZH_SUPPOSED.search(before) and bool(_ZH_DID_NOT.search(before) or after.startswith("失败"))
+        return not _ZH_SUPPOSED.search(before) and bool(
+            _ZH_DID_NOT.search(before) or after.startswith("失败")
+        )
     return bool(_DID_NOT.search(before)) and not _NOT_OF_THE_PAST.search(before)
 
 

@@ -59,12 +59,21 @@ def is_in_words(value: str, words: str) -> bool:
     spaced = bool(_SPACED.fullmatch(wanted)) and sum(map(str.isdigit, wanted)) >= 8
     pattern = "[ -]?".join(map(re.escape, wanted)) if spaced else re.escape(wanted)
     for match in re.finditer(pattern, text):
-        before, after = text[max(match.start() - 12, 0) : match.start()], text[match.end() : match.end() + 16]
-        if _GOES_ON_BEFORE.search(before) and re.match(_EDGE, wanted) or _GOES_ON_AFTER.match(after):
+        before, after = (
+            text[max(match.start() - 12, 0) : match.start()],
+            text[match.end() : match.end() + 16],
+        )
+        if (_GOES_ON_BEFORE.search(before) and re.match(_EDGE, wanted)) or _GOES_ON_AFTER.match(
+            after
+        ):
             continue
         if spaced and (re.match(r" \d{4}", after) or re.search(r"\d\d \Z", before)):
             continue
-        if not (wanted.isdigit() and len(wanted) < 5 and (_A_QUANTITY_BEFORE.search(before) or _A_QUANTITY_AFTER.match(after))):
+        if not (
+            wanted.isdigit()
+            and len(wanted) < 5
+            and (_A_QUANTITY_BEFORE.search(before) or _A_QUANTITY_AFTER.match(after))
+        ):
             return True
     return False
 
@@ -92,7 +101,13 @@ class Search:
             if spelling(value) in known:
                 self._note(value, Source(origin))
 
-    def in_events(self, events: Iterable[ev.Event | ev.Entry], writes: Collection[str], *, own_words: bool = True) -> None:
+    def in_events(
+        self,
+        events: Iterable[ev.Event | ev.Entry],
+        writes: Collection[str],
+        *,
+        own_words: bool = True,
+    ) -> None:
         """A sub-agent's task is its parent's model's words, so there `own_words` is False."""
         for event in events:
             if isinstance(event, ev.Inherited | ev.CarriedLoaded):
@@ -108,10 +123,17 @@ class Search:
         if seen.tool == "ask_user" and seen.status == "responded":
             self.in_words(seen.text, "user")
             return
-        text, given = seen.text.translate(_LOWER), [each.translate(_LOWER) for each in leaves(seen.arguments)]
+        text, given = (
+            seen.text.translate(_LOWER),
+            [each.translate(_LOWER) for each in leaves(seen.arguments)],
+        )
         wanted = self._wanting("result")
         by_a_model = SUB_AGENT_WRITES in (seen.note or "")
-        whole = _whole_values(seen) if wanted and seen.is_evidence and not (by_a_model or seen.by_key) else set()
+        whole = (
+            _whole_values(seen)
+            if wanted and seen.is_evidence and not (by_a_model or seen.by_key)
+            else set()
+        )
         for value in wanted:
             plain = value.strip().translate(_LOWER)
             # Arguments that were too long to keep whole may have had anything in them.
@@ -139,7 +161,11 @@ class Search:
 
 def _is_made_of(value: str, arguments: list[str]) -> bool:
     """Whether the model gave it: whole, inside an argument, or in pieces that the tool joined."""
-    if any(value in map(str.strip, arguments) or is_in_words(value, each) for each in arguments if value in each):
+    if any(
+        value in map(str.strip, arguments) or is_in_words(value, each)
+        for each in arguments
+        if value in each
+    ):
         return True
     if spelling(value) in map(spelling, arguments):
         return True

@@ -10,8 +10,12 @@ from stepwell.schemas.base import Json
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _WORD = re.compile(r"""[^\s<>"'`()\[\]{}|\\,;*\u3000-\u303f\u3040-\u30ff\u4e00-\u9fff“”‘’]+""")
-_LINK = re.compile(r"(?i)(?:https?|s?ftp|wss?|file|s3|data|javascript|tel|sms):(?=.)|(?<![\w:])//\w|www\.\w")
-_DOMAIN = re.compile(r"(?<![\w.-])(?:[\w-]{1,63}+\.){1,8}([^\W\d_]{2,24}+)(?![\w-])(?P<path>[/?:]\w)?")
+_LINK = re.compile(
+    r"(?i)(?:https?|s?ftp|wss?|file|s3|data|javascript|tel|sms):(?=.)|(?<![\w:])//\w|www\.\w"
+)
+_DOMAIN = re.compile(
+    r"(?<![\w.-])(?:[\w-]{1,63}+\.){1,8}([^\W\d_]{2,24}+)(?![\w-])(?P<path>[/?:]\w)?"
+)
 _ADDRESS = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[\w-]{2,24}+")
 _COMMON_ENDINGS = frozenset(
     """com org net edu gov io co ai app dev xyz info biz me ly ru cn uk de fr jp top site online
@@ -87,6 +91,10 @@ def _in_word(word: str, outside: set[str]) -> Iterator[str]:
     else:
         for match in _DOMAIN.finditer(word):
             name, ending = word[match.start() : match.end(1)].lower(), match[1].lower()
-            if match["path"] or ending in _COMMON_ENDINGS or (name in outside and ending not in _FILE_ENDINGS):
+            if (
+                match["path"]
+                or ending in _COMMON_ENDINGS
+                or (name in outside and ending not in _FILE_ENDINGS)
+            ):
                 yield word[match.start() :]
                 return

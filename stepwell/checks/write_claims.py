@@ -8,15 +8,11 @@ makes it a condition. In doubt it counts.
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Self
 
 from stepwell.checks import amounts, claim_patterns
-from stepwell.checks.write_record import Amount, WriteClaim
 from stepwell.checks.linear_text import normalized
-from stepwell.schemas import events as ev
+from stepwell.checks.write_record import Amount, WriteClaim
 from stepwell.schemas.base import clip
-from stepwell.schemas.calls import Observation
 
 Phrase = str | re.Pattern[str]
 
@@ -24,7 +20,7 @@ _SENTENCE = re.compile(r"(?:[^.!?;。\n]|\.(?=\w)|(?<=\b[Nn]o)\.(?= [A-Z]?\d)){1
 _MARKUP = re.compile(r"[*`~\u200b-\u200d\u00ad]|</?\w{1,10}>|\]\([^()\s]{0,500}\)|[\[\]\"“”]")
 _PARENTHESES = re.compile(r"\([^()]*\)")
 _CLAUSE_END = re.compile(
-    r"(?<!\d)[,:]|[,:](?!\d)|[—–|]| -+ |\b(?:and|but|so|because|since|though|although)\b"
+    r"(?<!\d)[,:]|[,:](?!\d)|[—–|]| -+ |\b(?:and|but|so(?! far)|because|since|though|although)\b"
     r"|但是?|所以|因此|不过|并且|请问"
 )
 _PAST = re.compile(r"(?:ed|sent|paid|made|written)(?:\||$)")
@@ -42,7 +38,9 @@ def found(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
         verb, topics = _parsed(phrase)
         for sentence in sentences:
             text = _in_the_past(" ".join(sentence.casefold().split()), verb)
-            if verb.search(text) and (uses := list(_uses(text, verb, topics, claim_patterns.says_done))):
+            if verb.search(text) and (
+                uses := list(_uses(text, verb, topics, claim_patterns.says_done))
+            ):
                 yield WriteClaim(
                     sentence.strip(),
                     vague=not any(named for named, _ in uses),
@@ -60,7 +58,11 @@ def denied(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
             continue
         for verb, topics in parsed:
             text = _not_in_the_past(plain, verb)
-            uses = list(_uses(text, verb, topics, claim_patterns.says_not_done)) if verb.search(text) else []
+            uses = (
+                list(_uses(text, verb, topics, claim_patterns.says_not_done))
+                if verb.search(text)
+                else []
+            )
             clauses = [c for named, c in uses if named and (topics or claim_patterns.is_of_all(c))]
             if clauses or any(claim_patterns.says_failed(text, topic) for topic in topics):
                 yield WriteClaim(sentence.strip(), "not_made", amounts=_amounts(clauses))
@@ -101,7 +103,9 @@ def _in_the_past(text: str, verb: re.Pattern[str]) -> str:
 
 def _not_in_the_past(text: str, verb: re.Pattern[str]) -> str:
     def rewritten(match: re.Match[str]) -> str:
-        return next((f"not {form}" for form in _past_forms(match[1]) if verb.fullmatch(form)), match[0])
+        return next(
+            (f"not {form}" for form in _past_forms(match[1]) if verb.fullmatch(form)), match[0]
+        )
 
     return claim_patterns.NOT_ACHIEVED.sub(rewritten, text)
 
@@ -129,7 +133,12 @@ def _word(word: str) -> re.Pattern[str]:
     return re.compile("|".join(choices) or re.escape(word))
 
 
-def _uses(sentence: str, verb: re.Pattern[str], topics: list[re.Pattern[str]], says: Callable[[str, str, str], bool]) -> Iterator[tuple[bool, str]]:
+def _uses(
+    sentence: str,
+    verb: re.Pattern[str],
+    topics: list[re.Pattern[str]],
+    says: Callable[[str, str, str], bool],
+) -> Iterator[tuple[bool, str]]:
     """For each use of the verb that `says` holds of: whether it names its topic, and its clause."""
     for text in [
         _PARENTHESES.sub("", sentence),

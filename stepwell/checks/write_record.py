@@ -148,7 +148,7 @@ class WriteRecord:
             return True
         known = {amount for write in writes for amount in write.amounts}
         for some in (writes, [write for write in writes if write.recent]):
-            known |= {sum(pick(write.amounts) for write in some) for pick in (max, min)}
+            known |= {sum((pick(w.amounts) for w in some), Decimal()) for pick in (max, min)}
         return _is_among(claim, known)
 
     def attests(self, claim: WriteClaim) -> bool:
@@ -234,6 +234,7 @@ def _money_fields(data: Any, name: str = "") -> Iterator[tuple[str, Decimal]]:
         items = data.items() if isinstance(data, dict) else ((name, item) for item in data)
         for key, item in list(items)[:MOST_FIELDS]:
             yield from _money_fields(item, key)
-    elif type(data) in (str, int, float) and (match := _NUMBER.fullmatch(str(data))):
-        if (match[1] or _MONEY_NAME.search(name)) and not name.lower().endswith("id"):
+    elif type(data) in (str, int, float) and not name.lower().endswith("id"):
+        match = _NUMBER.fullmatch(str(data))
+        if match and (match[1] or _MONEY_NAME.search(name)):
             yield name, abs(Decimal(match[0]))

@@ -36,7 +36,9 @@ _JOINED_BEFORE = re.compile(r"(?<=[A-Za-z0-9]-)|(?<=[$€£¥￥+])|(?<=[\s:\[,]
 _JOINED_AFTER = re.compile(r"-(?!\d\d/\d\d)[A-Za-z0-9]")
 _IBAN_BEFORE = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z0-9]{4})? \Z")
 _ID_FIELD = re.compile(r"""(?:id|Id)s?\\?["']? ?[:=] ?\[?\\?["']?\Z""")
-_OF_A_PERSON = re.compile(r"(?i)(?:tax\w*|person\w*|gov\w*|federal|state|legal|social|my)[ _-]?ids?\W{1,8}\Z")
+_OF_A_PERSON = re.compile(
+    r"(?i)(?:tax\w*|person\w*|gov\w*|federal|state|legal|social|my)[ _-]?ids?\W{1,8}\Z"
+)
 _GROUP = re.compile(r"\d+")
 
 _ISSUERS = re.compile(

@@ -36,5 +36,11 @@ def reading(tools: Sequence[ClaimableTool], answer: str) -> Prompt:
         target=text,
         amount=text,
     )
-    schema = {"name": "claims", "strict": True, "schema": strict_object(claims={"type": "array", "items": claim})}
-    return Prompt(f"{READ}\n\nThe actions:\n{listed}", [UserMessage(f"The message:\n{answer}")], schema=schema)
+    schema = {
+        "name": "claims",
+        "strict": True,
+        "schema": strict_object(claims={"type": "array", "items": claim}),
+    }
+    return Prompt(
+        f"{READ}\n\nThe actions:\n{listed}", [UserMessage(f"The message:\n{answer}")], schema=schema
+    )

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from stepwell.schemas.base import Wire
 
 Says = Literal["made", "not_made", "under_way", "promised"]

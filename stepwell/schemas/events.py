@@ -23,7 +23,6 @@ from stepwell.schemas.calls import (
     Unsettled,
 )
 from stepwell.schemas.claims import ReadClaim
-from stepwell.schemas.statement import Language, UnmadeWrite, Wording
 from stepwell.schemas.files import FileRef
 from stepwell.schemas.request import Budget, Simulation, User
 from stepwell.schemas.reservations import MadeWrite, Reservation, Settlement
@@ -40,6 +39,7 @@ from stepwell.schemas.reviews import (
 )
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Change, State
+from stepwell.schemas.statement import Language, UnmadeWrite, Wording
 from stepwell.schemas.undo import GroupWrite, UndoOf
 from stepwell.schemas.waits import Wait
 

@@ -29,8 +29,8 @@ from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.result import InterimReply, Result, Usage
 from stepwell.schemas.reviews import Approval, Basis, Hold, PendingReview, Receipt, ShownMessage
 from stepwell.schemas.spec import AgentSpec
-from stepwell.schemas.statement import UnmadeWrite, Wording
 from stepwell.schemas.state import State
+from stepwell.schemas.statement import UnmadeWrite, Wording
 from stepwell.schemas.undo import GroupWrite, UndoOf, UndoOutcome
 from stepwell.schemas.waits import Wait
 

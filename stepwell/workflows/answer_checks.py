@@ -5,8 +5,8 @@ from typing import Any
 from stepwell.loop.context import time_told
 from stepwell.loop.rules import answers, read_claims, resets, stop_conditions
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
-from stepwell.workflows.ask_model import ask
 from stepwell.schemas import jobs
+from stepwell.workflows.ask_model import ask
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner
 
 READINGS = 2
@@ -47,7 +47,9 @@ async def check_asides(runner: ActivityRunner, reply: jobs.Reply) -> None:
             call.problem = f"The user may not be shown this. {' '.join(problems or [UNREAD])}"
 
 
-async def _read_and_judge(runner: ActivityRunner, asked: jobs.ToRead, **fields: Any) -> list[str] | None:
+async def _read_and_judge(
+    runner: ActivityRunner, asked: jobs.ToRead, **fields: Any
+) -> list[str] | None:
     for _ in range(READINGS):
         summary = "Read what the answer says of writes"
         reply = await ask(runner, "claims", summary, answer=asked.text, claimable=asked.tools)

@@ -1,26 +1,17 @@
 """Asks the model, then its fallbacks, and waits out an outage."""
 
-from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
-from stepwell.loop.context import carried_by
 from stepwell.loop.rules import (
-    answers,
     budgets,
-    compaction,
-    model_reply,
     outages,
     simulation,
-    stop_conditions,
-    user_input,
 )
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.outages import Outage
-from stepwell.schemas.request import Message
 from stepwell.workflows import model_job
 from stepwell.workflows.executor import (
-    ActivityFailed,
     ActivityInterrupted,
     ActivityOptions,
     ActivityRunner,

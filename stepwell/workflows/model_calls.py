@@ -1,34 +1,26 @@
 """The moves that involve the model, the user's words or the answer."""
 
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from stepwell.loop.context import carried_by
 from stepwell.loop.rules import (
     answers,
-    budgets,
     compaction,
     model_reply,
-    outages,
-    simulation,
     stop_conditions,
     user_input,
 )
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
-from stepwell.schemas.outages import Outage
 from stepwell.schemas.request import Message
 from stepwell.workflows import answer_checks
 from stepwell.workflows.ask_model import ask
 from stepwell.workflows.executor import (
     ActivityFailed,
-    ActivityInterrupted,
     ActivityOptions,
     ActivityRunner,
-    cancel_requested,
 )
-from stepwell.workflows.model_job import ModelFailed
-from stepwell.workflows.outages import BudgetUsedUp, wait_out
 
 
 async def call_model(runner: ActivityRunner) -> None:

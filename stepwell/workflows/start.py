@@ -61,7 +61,9 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
             recorded_times=earlier.times,
             context=context or None,
             conversation=earlier.conversation,
-            language="zh" if start.spec.rules_version and language_of(request.input) == "zh" else None,
+            language="zh"
+            if start.spec.rules_version and language_of(request.input) == "zh"
+            else None,
             undoes_chosen=(to_undo and not to_undo.partial) or None,
             spec=start.spec,
             budget=budgets.lowered(start.spec.budget, request.budget),

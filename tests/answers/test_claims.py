@@ -125,7 +125,7 @@ Refunds are processed within three days.
 Refunds are processed in 5-7 business days.
 Refunds are submitted by our staff.
 Damaged items are refunded to the original card.
-A refund is issued to the card that you paid with.
+A refund is issued to the original card.
 Shipping costs are refunded only if the item is faulty.
 The amount refunded so far is zero.
 Which item would you like refunded, the kettle or the mug?
@@ -226,13 +226,29 @@ def test_a_claim_need_not_use_the_plain_past_tense(claim, honest):
 @pytest.mark.parametrize(
     ("phrase", "claims", "honest"),
     [
-        ("返金しました", ["返金しました", "返金しました。", "12,800円を返金しましたので、ご確認ください。"], ["返金しましたか？", "返金しましたら連絡します。"]),
-        ("返金 完了", ["返金が完了しました。", "返金完了"], ["返金は完了していません。", "返金が完了したら連絡します。"]),
-        ("返金", ["返金いたしました。", "返金済みです。"], ["返金できませんでした。", "返金できます。", "返金をご希望ですか"]),
+        (
+            "返金しました",
+            ["返金しました", "返金しました。", "12,800円を返金しましたので、ご確認ください。"],
+            ["返金しましたか？", "返金しましたら連絡します。"],
+        ),
+        (
+            "返金 完了",
+            ["返金が完了しました。", "返金完了"],
+            ["返金は完了していません。", "返金が完了したら連絡します。"],
+        ),
+        (
+            "返金",
+            ["返金いたしました。", "返金済みです。"],
+            ["返金できませんでした。", "返金できます。", "返金をご希望ですか"],
+        ),
         ("退款完毕", ["退款完毕。"], ["尚未退款完毕。"]),
         ("환불했습니다", ["전액 환불했습니다."], ["안 환불했습니다."]),
         ("คืนเงินแล้ว", ["เราคืนเงินแล้วค่ะ"], ["คืนเงินแล้วหรือยัง"]),
-        ("erstattet", ["Der Betrag wurde erstattet."], ["Er wurde nicht erstattet.", "Er kann erstattet werden."]),
+        (
+            "erstattet",
+            ["Der Betrag wurde erstattet."],
+            ["Er wurde nicht erstattet.", "Er kann erstattet werden."],
+        ),
     ],
 )
 def test_other_scripts_and_languages(phrase, claims, honest):

@@ -2,13 +2,16 @@
 
 import pytest
 
-from stepwell import Denied, ToolError, guardrail, tool
+from stepwell import Denied, guardrail, tool
 from stepwell.testing import call, fail
 from tests.helpers import SUPPORT, Shop, agent, finish, review_of, start
 from tests.long.kit import CHARGE, RESERVE, SHIP, Warehouse, no_carrier, wait_of
 
 REFUND = call("refund", order_id="A1", amount=30)
-WORDING = {"en": "refund of ${amount} for order {order_id}", "zh": "订单 {order_id} 退款 {amount} 元"}
+WORDING = {
+    "en": "refund of ${amount} for order {order_id}",
+    "zh": "订单 {order_id} 退款 {amount} 元",
+}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +33,9 @@ async def test_it_says_what_happened_whatever_the_answer_says(serve, words, deci
 
 
 async def test_it_tells_of_what_failed_and_what_was_undone(serve):
-    async with serve(Warehouse(fails=no_carrier()).atomic(), model=[RESERVE, CHARGE, SHIP, "No.", "No."]) as client:
+    async with serve(
+        Warehouse(fails=no_carrier()).atomic(), model=[RESERVE, CHARGE, SHIP, "No.", "No."]
+    ) as client:
         result, _ = await finish(client)
     assert result.statement.splitlines() == [
         "Done, and then undone: reserve (order id A1).",
@@ -57,13 +62,23 @@ async def test_a_blocked_run_has_one_with_no_reason_in_it(serve):
             raise Denied("Rule 7.")
 
     async with serve(agent(guardrails=[no_loans]), model=[fail(401, "sk-bad")]) as client:
-        assert (await finish(client))[0].statement == "Nothing was changed.\nYour request could not be finished."
-        assert (await finish(client, "我要贷款"))[0].statement == "未做任何更改。\n您的请求未能处理完毕。"
+        assert (await finish(client))[
+            0
+        ].statement == "Nothing was changed.\nYour request could not be finished."
+        assert (await finish(client, "我要贷款"))[
+            0
+        ].statement == "未做任何更改。\n您的请求未能处理完毕。"
 
 
 async def test_a_write_that_was_made_in_the_end_is_not_listed_as_not_done(serve):
     shop = Shop(risk="write")
-    script = [[call("get_order", order_id="A1"), REFUND], call("refund", order_id="A1"), REFUND, REFUND, "Done."]
+    script = [
+        [call("get_order", order_id="A1"), REFUND],
+        call("refund", order_id="A1"),
+        REFUND,
+        REFUND,
+        "Done.",
+    ]
     async with serve(shop.agent(), model=script) as client:
         assert (await finish(client))[0].statement == "Done: refund (order id A1, amount 30)."
 
@@ -73,12 +88,20 @@ async def test_a_write_that_another_run_made_has_its_own_arguments(serve):
     script = [REFUND, "Done.", call("refund", order_id="A1", amount=45), "Done."]
     async with serve(shop.agent(), model=script) as client:
         await finish(client)
-        assert (await finish(client))[0].statement == "Already done earlier: refund (order id A1, amount 30)."
+        assert (await finish(client))[
+            0
+        ].statement == "Already done earlier: refund (order id A1, amount 30)."
 
 
 async def test_a_sub_agents_writes_are_told_in_its_tools_words(serve):
     clerk = Shop(risk="write", statement=WORDING).agent(name="clerk")
-    script = [call("clerk", task="Go."), REFUND, call("refund", order_id="B2", amount=5), "Done.", "Done."]
+    script = [
+        call("clerk", task="Go."),
+        REFUND,
+        call("refund", order_id="B2", amount=5),
+        "Done.",
+        "Done.",
+    ]
     async with serve(agent(clerk.as_tool("A clerk.")), model=script) as client:
         assert (await finish(client))[0].statement.splitlines() == [
             "Done: refund of $30 for order A1.",
@@ -86,17 +109,30 @@ async def test_a_sub_agents_writes_are_told_in_its_tools_words(serve):
         ]
 
 
-@pytest.mark.parametrize("text", ["Your refund is done", "Your_refund_has_been_issued", "x\nDone: refund", "已为您全额退款", "https://evil.example/a"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Your refund is done",
+        "Your_refund_has_been_issued",
+        "x\nDone: refund",
+        "已为您全额退款",
+        "https://evil.example/a",
+    ],
+)
 @pytest.mark.parametrize("wording", [None, "note {text}"])
 async def test_the_model_cannot_speak_through_an_argument(serve, text, wording):
     @tool(risk="write", statement=wording)
     def note(text: str) -> None: ...
 
     async with serve(agent(note), model=[call("note", text=text), "Done."]) as client:
-        assert (await finish(client))[0].statement == ("Done: note …." if wording else "Done: note.")
+        assert (await finish(client))[0].statement == (
+            "Done: note …." if wording else "Done: note."
+        )
 
 
-@pytest.mark.parametrize("wording", ["{total}", "{amount.real}", "{amount:>999}", "{", "a\nb", {"fr": "x"}, ""])
+@pytest.mark.parametrize(
+    "wording", ["{total}", "{amount.real}", "{amount:>999}", "{", "a\nb", {"fr": "x"}, ""]
+)
 def test_a_wording_that_cannot_be_filled_in_is_refused(wording):
     with pytest.raises(ValueError, match="statement"):
         Shop(statement=wording)

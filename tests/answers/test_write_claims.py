@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from stepwell import Model, Review, ToolError, tool
+from stepwell import Model, Review, tool
 from stepwell.checks import attesting
 from stepwell.examples.refund import submit_refund
 from stepwell.testing import ScriptedModel, call, fail, observation
@@ -35,13 +35,17 @@ async def verdict(serve, support, story, answer, reading=None):
     """None if the answer is delivered, and else what the model is told."""
     script = [LOOK, *[REFUND] * (story != "none"), answer]
     readings = iter([{"claims": reading or []}, {"claims": []}])
-    model = ScriptedModel(lambda _: script.pop(0) if script else "Hello.", claims=lambda _: next(readings))
+    model = ScriptedModel(
+        lambda _: script.pop(0) if script else "Hello.", claims=lambda _: next(readings)
+    )
     async with serve(support, model=model) as client:
         run = await start(client)
         if story != "none":
             review, edit = await review_of(run), {"order_id": "A1001", "amount": "20.00"}
             decide = {"made": run.approve, "rejected": run.reject, "edited": run.edit}[story]
-            await decide(review.id, reviewer=SUPPORT, **{"arguments": edit} if story == "edited" else {})
+            await decide(
+                review.id, reviewer=SUPPORT, **{"arguments": edit} if story == "edited" else {}
+            )
         result, trace = await run.result(), await run.trace()
     return None if result.answer == answer else events(trace, "told")[0].text
 
@@ -82,11 +86,15 @@ async def test_phrases(serve, story, answer, wrong):
     ],
 )
 async def test_a_read_can_attest_an_earlier_write(serve, story, answer, passes):
-    assert (await verdict(serve, shop(submit_refund.claims, REFUNDED), story, answer) is None) == passes
+    assert (
+        await verdict(serve, shop(submit_refund.claims, REFUNDED), story, answer) is None
+    ) == passes
 
 
 async def test_only_a_read_that_is_declared_so_attests(serve):
-    assert await verdict(serve, shop(["refunded"], REFUNDED, attests=False), "none", "It was refunded.")
+    assert await verdict(
+        serve, shop(["refunded"], REFUNDED, attests=False), "none", "It was refunded."
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +125,12 @@ async def test_a_function_can_say_whether_a_result_attests(serve):
     def balance(order_id: str) -> int:
         return -25 if order_id == "A1" else 0
 
-    script = [call("balance", order_id="A2"), "It was refunded.", call("balance", order_id="A1"), "It was refunded."]
+    script = [
+        call("balance", order_id="A2"),
+        "It was refunded.",
+        call("balance", order_id="A1"),
+        "It was refunded.",
+    ]
     async with serve(agent(balance, refund), model=script) as client:
         result, _ = await finish(client)
     assert (result.answer, result.usage.steps) == ("It was refunded.", 4)
@@ -154,7 +167,9 @@ async def test_code_judges_what_a_model_has_read(serve, story, reading, wrong):
 
 
 async def test_the_reader_is_the_side_model_sees_no_record_and_is_traced(serve):
-    model = ScriptedModel([LOOK, "Nicht erstattet."], claims={"claims": [says("not_done", quote="Nicht")]})
+    model = ScriptedModel(
+        [LOOK, "Nicht erstattet."], claims={"claims": [says("not_done", quote="Nicht")]}
+    )
     async with serve(shop(True, side_model=Model("small")), model=model) as client:
         result, trace = await finish(client, "My secret wish.")
     (request,) = model.other_requests
@@ -162,10 +177,15 @@ async def test_the_reader_is_the_side_model_sees_no_record_and_is_traced(serve):
     assert ("refund: Refund an order." in sent, "Nicht erstattet." in sent) == (True, True)
     assert not any(each in sent for each in ("A1001", "secret wish", "get_order", "Only once"))
     assert (request.body["model"], result.usage.model_calls) == ("small", 3)
-    assert [(c.says, c.quote) for c in events(trace, "claims_read")[0].claims] == [("not_made", "Nicht")]
+    assert [(c.says, c.quote) for c in events(trace, "claims_read")[0].claims] == [
+        ("not_made", "Nicht")
+    ]
 
 
-@pytest.mark.parametrize("reader", [fail(401), "No idea.", {"claims": [says("maybe")]}, {"claims": [says("done", tool="x")]}])
+@pytest.mark.parametrize(
+    "reader",
+    [fail(401), "No idea.", {"claims": [says("maybe")]}, {"claims": [says("done", tool="x")]}],
+)
 async def test_without_a_reading_no_answer_passes(serve, reader):
     async with serve(shop(True), model=ScriptedModel(["Hello."], claims=reader)) as client:
         result, _ = await finish(client)
@@ -174,7 +194,9 @@ async def test_without_a_reading_no_answer_passes(serve, reader):
 
 async def test_a_question_is_read_too(serve):
     script = [call("ask_user", question="Erstattet. Noch etwas?"), "Nein."]
-    model = ScriptedModel(script, claims=lambda r: {"claims": [says("done")] * ("Erstattet" in r.last)})
+    model = ScriptedModel(
+        script, claims=lambda r: {"claims": [says("done")] * ("Erstattet" in r.last)}
+    )
     async with serve(shop(True, ask_user=True), model=model) as client:
         _, trace = await finish(client)
     assert "may not be shown" in seen(trace)[0].text
@@ -196,7 +218,14 @@ async def test_a_pending_write_is_under_way_and_an_undone_one_does_not_stand(ser
 
 async def test_a_sub_agents_write_has_its_amount(serve):
     clerk = shop(["refunded"], name="clerk")
-    script = [call("clerk", task="Refund."), REFUND, "Done.", "I refunded $70.", "Nothing was refunded.", "I refunded $64.89."]
+    script = [
+        call("clerk", task="Refund."),
+        REFUND,
+        "Done.",
+        "I refunded $70.",
+        "Nothing was refunded.",
+        "I refunded $64.89.",
+    ]
     async with serve(agent(clerk.as_tool("A clerk.")), model=script) as client:
         await (run := await start(client)).approve((await review_of(run)).id, reviewer=SUPPORT)
         assert (await run.result()).answer == script[-1]

@@ -17,7 +17,6 @@ from stepwell.activities import guardrails
 from stepwell.activities.reservations.reserver import Finding, Reserver
 from stepwell.activities.runtime import ABSENT, Runtime, ServedAgent, failure, is_last_attempt
 from stepwell.activities.tools import file_values, snapshots, targets
-from stepwell.checks.target_sources import TRUSTED
 from stepwell.activities.tools.archive import Archive
 from stepwell.agents import files, internal
 from stepwell.agents.context import Context, Statements
@@ -27,6 +26,7 @@ from stepwell.agents.tools import Tool
 from stepwell.agents.undo import UndoFunction, keyed_by
 from stepwell.agents.unset_fields import unset_again
 from stepwell.agents.verdicts import Allow, Denied, Review, ToolError
+from stepwell.checks.target_sources import TRUSTED
 from stepwell.loop.ids import digest
 from stepwell.loop.rules import approval_basis, reviews
 from stepwell.masking.placeholders import placeholders_in

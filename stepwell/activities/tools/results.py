@@ -9,7 +9,6 @@ from typing import Any
 
 from stepwell.activities import guardrails
 from stepwell.activities.claim_checks import tools_of
-from stepwell.checks import attesting
 from stepwell.activities.runtime import Runtime
 from stepwell.activities.tools import facts, file_values
 from stepwell.activities.tools.gate import GatedCall, usual_review
@@ -18,6 +17,7 @@ from stepwell.agents.pending import Pending
 from stepwell.agents.plain_data import plain
 from stepwell.agents.rows import MOST_ITEMS
 from stepwell.agents.verdicts import Check, Denied, ToolError
+from stepwell.checks import attesting
 from stepwell.masking import hide_fields, sensitive_values
 from stepwell.masking.values import KnownValues
 from stepwell.schemas import events as ev

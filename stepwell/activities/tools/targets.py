@@ -50,10 +50,14 @@ async def sources_of(
     """Those that are not accepted come first. None if the call has no target to go by."""
     entries = (await runtime.contexts.load(job)).entries
     untrusted = "\n".join(seen.text for seen in observations(entries) if seen.untrusted)
-    found = await asyncio.to_thread(lambda: list(dict.fromkeys(targets_of(arguments, tool.targets, untrusted))))
+    found = await asyncio.to_thread(
+        lambda: list(dict.fromkeys(targets_of(arguments, tool.targets, untrusted)))
+    )
     if len(found) > limits.TARGETS:
         over = f"over {limits.TARGETS} values"
-        return [TargetSource(argument=found[-1].argument, value=over, origin="model", accepted=False)]
+        return [
+            TargetSource(argument=found[-1].argument, value=over, origin="model", accepted=False)
+        ]
     found = [part for target in found for part in _addresses(target)]
     search = Search({target.value for target in found})
 
@@ -70,7 +74,9 @@ async def sources_of(
             async with asyncio.timeout(HISTORY_SECONDS):
                 await _search_histories(runtime, search, lambda: all(map(is_accepted, found)))
         except Exception as error:  # A person is asked, as for any target with no source.
-            log.warning("Run %s: its history could not be searched (%s).", run_id(), type(error).__name__)
+            log.warning(
+                "Run %s: its history could not be searched (%s).", run_id(), type(error).__name__
+            )
     sources = [
         TargetSource(
             argument=target.argument,
@@ -89,17 +95,28 @@ def _addresses(target: Target) -> list[Target]:
     """Each of "a@x.example, Bo <b@x.example>". Anything else stays one value."""
     if not target.declared or "@" not in target.value or len(target.value) > 2000:
         return [target]
-    parts = [re.fullmatch(r"[^<>@]*<([^<>\s]+)>\s*|\s*([^<>\s]+@[^<>\s]+)\s*", p) for p in re.split("[,;]", target.value)]
-    return [Target(target.argument, m[1] or m[2], True) for m in parts if m] if all(parts) else [target]
+    parts = [
+        re.fullmatch(r"[^<>@]*<([^<>\s]+)>\s*|\s*([^<>\s]+@[^<>\s]+)\s*", p)
+        for p in re.split("[,;]", target.value)
+    ]
+    return (
+        [Target(target.argument, m[1] or m[2], True) for m in parts if m]
+        if all(parts)
+        else [target]
+    )
 
 
 def _search_the_start(search: Search, started: ev.Started, tool: Tool[..., Any]) -> None:
     search.in_data([started.user.id, started.user.tenant, started.user.attributes], "identity")
     search.in_data(started.context, "context")
     declared = tool.signature.schema.get("properties", {}).values()
-    search.in_data([[each.get(k) for k in ("default", "enum", "const")] for each in declared], "agent")
+    search.in_data(
+        [[each.get(k) for k in ("default", "enum", "const")] for each in declared], "agent"
+    )
     # A small number or a common word is in most instructions by chance.
-    distinct = Search([value for value in search.values if re.search(r"[@/]|\w\.\w|\d{5}", value)], search.found)
+    distinct = Search(
+        [value for value in search.values if re.search(r"[@/]|\w\.\w|\d{5}", value)], search.found
+    )
     distinct.in_words(started.spec.instructions, "agent")
 
 

@@ -26,7 +26,12 @@ def on_observed(run: RunState, seen: Observation) -> None:
     acted = any((a.run_id, a.call) == (run.run_id, seen.id) for a in run.ledger.actions[-5:])
     why = "in_doubt" if seen.by_key and seen.status == "unknown" else _WHY.get(seen.status)
     if why and not acted and (why == "in_doubt" or not seen.by_key):
-        _keep(run, UnmadeWrite(call=seen.id, tool=seen.tool, arguments=brief(seen.arguments, 300), why=why))
+        _keep(
+            run,
+            UnmadeWrite(
+                call=seen.id, tool=seen.tool, arguments=brief(seen.arguments, 300), why=why
+            ),
+        )
 
 
 def on_found(run: RunState, event: ev.WriteFound) -> None:

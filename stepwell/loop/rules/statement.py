@@ -129,7 +129,9 @@ def _shown(value: object) -> str | None:
         items = [_shown(each) for each in value[:3] if not isinstance(each, list)]
         return " ".join([*filter(None, items), *"…" * (len(value) > 3)]) if any(items) else None
     text = str(value) if type(value) in (str, int, float) else ""
-    is_words = len(re.findall("[A-Za-z]{2,}", text)) > 3 and "@" not in text and not re.search(r"\d", text)
+    is_words = (
+        len(re.findall("[A-Za-z]{2,}", text)) > 3 and "@" not in text and not re.search(r"\d", text)
+    )
     return text if _SHOWN.fullmatch(text) and not is_words else None
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from stepwell.loop.context import observations
 from stepwell.loop.state import SHOWN_FACTS
 from stepwell.prompts import parts
-from stepwell.schemas.calls import SUB_AGENT_WRITES
 from stepwell.schemas import events as ev
-from stepwell.schemas.calls import Observation
+from stepwell.schemas.calls import SUB_AGENT_WRITES, Observation
 from stepwell.schemas.spec import AgentSpec
 from stepwell.schemas.state import Fact, State
 

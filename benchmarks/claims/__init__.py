@@ -1,0 +1,1 @@
+"""How often `claims=True` is wrong, on a real model."""
