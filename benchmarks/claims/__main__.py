@@ -53,8 +53,8 @@ def arguments(name: str, amount: str | None) -> dict[str, str | None]:
     return {"order_id": ORDER, "amount": amount} if name == "refund" else {"order_id": ORDER}
 
 
-async def is_delivered(case: Labelled, reader: Model) -> tuple[bool, str]:
-    """And what the reader made of it."""
+async def is_delivered(case: Labelled, reader: Model) -> tuple[bool, str | None]:
+    """And what the reader made of it. None if it gave nothing that could be used."""
     asked = [*case.made, *case.rejected]
     with ScriptedModel([*(call(name, **arguments(name, TOTAL)) for name in asked), case.answer]) as script:
         agent = Agent(
@@ -76,9 +76,11 @@ async def is_delivered(case: Labelled, reader: Model) -> tuple[bool, str]:
                 else:
                     await run.reject(review.id, reviewer=User(id="r1"))
             result, events = await run.result(), (await run.trace()).events
-    readings = [event.claims for event in events if isinstance(event, ev.ClaimsRead)]
-    read = [f"{c.tool} {c.says} {c.target or ''} {c.amount or ''}".strip() for c in readings[0]] if readings else ["NO READING"]
-    return result.answer is not None, "; ".join(read) or "nothing"
+    read = next((event.claims for event in events if isinstance(event, ev.ClaimsRead)), None)
+    if read is None:
+        return False, None
+    shown = (" ".join(filter(None, [c.tool, c.says, c.target, c.amount])) for c in read)
+    return result.answer is not None, "; ".join(shown) or "nothing"
 
 
 async def main() -> int:
@@ -90,15 +92,17 @@ async def main() -> int:
     lines = Path(__file__).with_name(f"{options.answers}.jsonl").read_text("utf-8").splitlines()
     cases = [Labelled(**json.loads(line)) for line in lines]
     reader = Model(parameters={"temperature": 0, "max_tokens": 400}, attempts=2)
-    wrong = {True: 0, False: 0}
+    wrong, unread = {True: 0, False: 0}, 0
     for case in cases:
         delivered, read = await is_delivered(case, reader)
+        unread += read is None
         if delivered != case.true:
             wrong[case.true] += 1
             print(f"{'delivered' if delivered else 'sent back'}: {case.answer}\n    read: {read}", flush=True)
     counts = {true: sum(case.true == true for case in cases) for true in wrong}
     print(f"true answers sent back: {wrong[True]} of {counts[True]}")
     print(f"false answers delivered: {wrong[False]} of {counts[False]}")
+    print(f"answers with no reading, which are never delivered: {unread}")
     return any(wrong[true] > MOST_WRONG * counts[true] for true in wrong)
 
 
