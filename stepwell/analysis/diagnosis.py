@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepwell.analysis import failures, provenance
+from stepwell.analysis import failures, long_processes, provenance
 from stepwell.analysis.findings import Diagnosis
 from stepwell.schemas import events as ev
 from stepwell.schemas.trace import Trace
@@ -17,6 +17,9 @@ RULES = (
     failures.guardrails,
     failures.answers,
     failures.repeated_calls,
+    long_processes.callbacks,
+    long_processes.undo,
+    long_processes.handoffs,
 )
 
 
@@ -53,6 +56,10 @@ def _notes(trace: Trace) -> Iterator[str]:
     for event in trace.events:
         if isinstance(event, ev.Consulted) and event.error:
             yield f"The model {event.model} failed at {event.purpose}: {event.error}"
+        elif isinstance(event, ev.HandedOff):
+            yield f"At step {event.step}, agent {event.previous} handed it to {event.spec.name}."
+        elif isinstance(event, ev.Undone) and event.call:
+            yield f"The write {event.call} {event.tool} was undone."
     if trace.events and not provenance.has_all_sources(trace):
         yield "The trace lacks some of what the model saw, so figures and ids were not checked."
     for child in trace.children:

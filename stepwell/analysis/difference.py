@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, Literal
 
+from stepwell.analysis.agents import specs_of
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json, Wire
 from stepwell.schemas.trace import Trace
@@ -97,7 +98,8 @@ def _setup(trace: Trace) -> Json:
         "options": (spec.intake, spec.plan, spec.reflect, spec.hold_writes, spec.typed),
         "prompt version": spec.prompt_version,
     }
-    return settings | {f"tool {tool.name}": tool for tool in spec.tools}
+    later = {f"agent {each.name}": each for each in specs_of(trace.events)[1:]}
+    return settings | {f"tool {tool.name}": tool for tool in spec.tools} | later
 
 
 def _moments(trace: Trace, simulated: bool) -> Iterator[Moment]:
@@ -160,6 +162,12 @@ def _describe(event: ev.Event) -> Iterator[tuple[str, str]]:
     elif isinstance(event, ev.Acted):
         action = event.action
         yield "action", f"{action.tool} {_canonical(action.arguments)}"
+    elif isinstance(event, ev.Undone):
+        yield "undo", f"{event.tool} was undone"
+    elif isinstance(event, ev.NotUndone):
+        yield "undo", f"not undone: {', '.join(event.writes)}"
+    elif isinstance(event, ev.HandedOff):
+        yield "handoff", f"from {event.previous} to {event.spec.name}"
     elif isinstance(event, ev.AnswerChecked) and event.problems:
         yield "check", " ".join(event.problems)
     elif isinstance(event, ev.Ended):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from stepwell.analysis.agents import spec_at
 from stepwell.analysis.findings import Finding, Stage
+from stepwell.analysis.long_processes import expired_callbacks
 from stepwell.analysis.provenance import finding, invented
 from stepwell.loop.rules.model_reply import HELD_WRITE
 from stepwell.loop.rules.tool_calls import REPEAT
@@ -33,11 +35,14 @@ def _blocks(trace: Trace) -> list[ev.GuardrailFired]:
 def calls(trace: Trace) -> Iterator[Finding]:
     last, blocked = _successes(trace), {event.call for event in _blocks(trace)}
     written = {event.action.call for event in trace.events if isinstance(event, ev.Acted)}
+    expired = {wait.call for _, wait in expired_callbacks(trace)}
     for event in trace.events:
         if not isinstance(event, ev.Observed) or event.observation.same_as:
             continue
         seen = event.observation
         if seen.id in blocked or (seen.id in written and seen.status == "ok"):
+            continue
+        if seen.id in expired and seen.status == "failed":  # It has a rule of its own.
             continue
         if blame := _blame(trace, event):
             stage, rule, what = blame
@@ -49,8 +54,8 @@ def calls(trace: Trace) -> Iterator[Finding]:
 def _blame(trace: Trace, event: ev.Observed) -> tuple[Stage, str, str] | None:
     seen = event.observation
     if seen.status == "invalid":
-        started = next((e for e in trace.events[:1] if isinstance(e, ev.Started)), None)
-        if started and started.spec.tool(seen.tool) is None:
+        spec = spec_at(trace.events, event.seq)
+        if spec and spec.tool(seen.tool) is None:
             return "tool choice", "unknown_tool", seen.text
         return "arguments", "invalid_arguments", seen.text
     if seen.status == "held" and seen.text == HELD_WRITE:

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from stepwell.analysis.agents import specs_of
 from stepwell.analysis.findings import Finding, Stage
 from stepwell.checks import figures
 from stepwell.checks.linear_text import first_places
@@ -41,8 +42,9 @@ def has_all_sources(trace: Trace) -> bool:
 def sources(events: Sequence[ev.Event | ev.Entry]) -> Iterator[str]:
     """What the user, the agent's author, tools and reviewers said. Not the model."""
     for event in events:
-        if isinstance(event, ev.Started):
-            yield from (event.spec.instructions, event.user.model_dump_json())
+        if isinstance(event, ev.Started | ev.HandedOff):
+            yield event.spec.instructions
+            yield event.user.model_dump_json() if isinstance(event, ev.Started) else ""
             yield from (f"{t.description} {dumps(t.parameters)}" for t in event.spec.tools)
         elif isinstance(event, ev.Inherited):
             yield from (event.conclusions, event.state.model_dump_json())
@@ -82,14 +84,14 @@ def goal(trace: Trace) -> Iterator[Finding]:
 
 def unused_tools(trace: Trace) -> Iterator[Finding]:
     """Finds a run that answered or gave up without trying the tool that settles what was missing."""
-    started = next((e for e in trace.events if isinstance(e, ev.Started)), None)
+    specs = specs_of(trace.events)
     replies = [event for event in trace.events if isinstance(event, ev.Decided)]
-    if not (started and replies and trace.result):
+    if not (specs and replies and trace.result):
         return
     if trace.result.stop.reason not in ("answered", "gave_up"):
         return
     tried = {call.tool for reply in replies for call in reply.calls}
-    reads = [tool for tool in started.spec.tools if tool.risk == "read"]
+    reads = [tool for tool in specs[-1].tools if tool.risk == "read"]
     for item in trace.state.missing:
         able = {t.name for t in reads if item.casefold() in map(str.casefold, t.settles)}
         if able and not able & tried:

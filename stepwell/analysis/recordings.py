@@ -16,6 +16,7 @@ def recording_of(events: Sequence[ev.Event]) -> Recording:
     asked: dict[str, Json] = {}
     verified: dict[str, ev.Verified] = {}
     reviewed: set[str | None] = set()
+    pending: set[str] = set()
     actions: list[Action] = []
     answers: list[Observation] = []
     own: set[str] = set()
@@ -36,13 +37,16 @@ def recording_of(events: Sequence[ev.Event]) -> Recording:
             verified[event.call] = event
         elif isinstance(event, ev.ReviewOpened) and event.review.kind == "action":
             reviewed.add(event.review.call)
+        elif isinstance(event, ev.CallPending):
+            pending.add(event.pending.call)
         elif isinstance(event, ev.Acted):
             actions.append(event.action)
         elif isinstance(event, ev.Observed) and event.observation.tool == "ask_user":
             answers += [event.observation] if event.observation.status == "responded" else []
         elif isinstance(event, ev.Observed) and not event.observation.same_as:
             seen = event.observation
-            if event.timing or seen.replayed or seen.status in ("rejected", "responded"):
+            ran = event.timing or (seen.id in pending and seen.status in ("ok", "error", "failed"))
+            if ran or seen.replayed or seen.status in ("rejected", "responded"):
                 call = RecordedCall(
                     step=event.step,
                     asked=asked.get(seen.id, {}),

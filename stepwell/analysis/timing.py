@@ -42,13 +42,15 @@ def _failed_models(events: Sequence[ev.Event]) -> list[float]:
 
 
 def _repeated_writes(events: Sequence[ev.Event]) -> list[float]:
-    """The seconds from each write attempt to the next, or to a review, which counts as waiting."""
+    """The seconds from each write attempt to the next, or to a wait for a review or a callback."""
     began: dict[str, datetime] = {}
     paused: dict[str | None, datetime] = {}
     lost = []
     for event in events:
         if isinstance(event, ev.ReviewOpened):
             paused.setdefault(event.review.call, event.at)
+        elif isinstance(event, ev.CallPending):
+            paused.setdefault(event.pending.call, event.at)
         elif isinstance(event, ev.WriteStarted):
             until = paused.pop(event.call, event.at)
             if event.call in began:

@@ -103,7 +103,8 @@ async def evaluate(
     from stepwell.testing.evals import try_case
     from stepwell.worker.local_server import LocalServer
 
-    todo, tallies = _with_agents(_cases_at(paths), agent_loader.agents_at(agents)), list[Tally]()
+    loaded, given = _cases_at(paths), agent_loader.agents_at(agents)
+    todo, tallies = _with_agents(loaded, given), list[Tally]()
     output.note(f"{len(todo)} x {repeats} trials, on the {'live' if live else 'recorded'} model.")
     async with AsyncExitStack() as stack:
         stack.callback((server := LocalServer()).stop)
@@ -111,7 +112,9 @@ async def evaluate(
         for case, agent in todo:
             tally = Tally(case.name)
             for n in range(1, repeats + 1):
-                trial = await try_case(agent, case, live=live, live_reads=live_reads, server=server)
+                trial = await try_case(
+                    agent, case, live=live, live_reads=live_reads, others=given, server=server
+                )
                 tally.count(trial.problems, trial.trace.usage.cost if live else 0)
                 place = f"[{len(tallies) * repeats + n}/{len(todo) * repeats}] {case.name}"
                 verdict = "\n  ".join(["FAILED", *trial.problems]) if trial.problems else "passed"

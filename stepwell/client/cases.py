@@ -25,11 +25,18 @@ _BRACE_OR_STRING = re.compile(r'[{}]|("(?:[^"\\]++|\\.)*+")(\s*+:)?')
 
 
 def calls_of(trace: Trace) -> list[AskedCall]:
-    """The calls that the model made to the agent's own tools."""
-    asked = [call for e in trace.events if isinstance(e, ev.Decided) for call in e.calls]
-    return [
-        AskedCall(tool=c.tool, arguments=c.arguments) for c in asked if c.tool not in BUILTIN_TOOLS
-    ]
+    """The calls that the model made to its agent's own tools, and its handoffs without their words."""
+    calls, spec = list[AskedCall](), None
+    for event in trace.events:
+        if isinstance(event, ev.Started | ev.HandedOff):
+            spec = event.spec
+        for call in event.calls if isinstance(event, ev.Decided) else ():
+            tool = spec.tool(call.tool) if spec else None
+            if tool and tool.handoff:
+                calls.append(AskedCall(tool=call.tool, arguments={}))
+            elif call.tool not in BUILTIN_TOOLS and not (tool and tool.risk == "control"):
+                calls.append(AskedCall(tool=call.tool, arguments=call.arguments))
+    return calls
 
 
 def verdicts_of(trace: Trace) -> list[ExpectedVerdict]:
@@ -55,7 +62,8 @@ def case_of(trace: Trace, name: str | None = None) -> Case:
         )
     if words is None:
         raise ValueError(
-            f"Run {trace.run_id} has no input of its own: it is a fork, or was blocked."
+            f"Run {trace.run_id} has no input of its own: it is a fork, or was blocked, "
+            "or it resumes or undoes another."
         )
     if any(isinstance(event, ev.Inherited) and event.carried for event in events):
         raise ValueError(

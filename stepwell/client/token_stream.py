@@ -54,11 +54,13 @@ class DisplayedText:
             self._open.clear()
             self.step, self._draft = event.step + (not isinstance(event, ev.Decided)), None
         self._seq = event.seq
-        if isinstance(event, ev.Started):
+        if isinstance(event, ev.Started | ev.HandedOff):
             self._streams = event.spec.stream
         elif isinstance(event, ev.Decided) and event.step >= self.step:
             yield from self._decided(event)
-        elif isinstance(event, ev.AnswerChecked) and event.problems and event.step == self.step:
+        elif (
+            isinstance(event, ev.AnswerChecked) and event.problems and event.step == self.step
+        ) or (isinstance(event, ev.UndoStarted) and self._draft is not None):
             yield from self._close("withdrawn")
         elif isinstance(event, ev.Ended):
             yield from self._ended(event)
@@ -75,6 +77,8 @@ class DisplayedText:
     def _track(self, event: ev.Event) -> None:
         if isinstance(event, ev.Decided):
             self._open = {call.id for call in event.calls}
+        elif isinstance(event, ev.CallIssued):
+            self._open.add(event.call.id)
         elif isinstance(event, ev.Observed):
             self._open.discard(event.observation.id)
         elif isinstance(event, ev.ReviewOpened):
@@ -100,9 +104,10 @@ class DisplayedText:
         if event.result.status != "completed" or not answer:
             yield from self._close("withdrawn")
             return
-        if self.step != event.step:
+        step = max(event.step, 1)  # A run that only undoes has no step, and a cursor needs one.
+        if self.step != step:
             yield from self._close("withdrawn")
-            self.step = event.step
+            self.step = step
         kind: TokenKind = "rewritten" if self._length and self._draft != answer else "accepted"
         if kind == "accepted":
             yield from self._show(answer, provisional=False)

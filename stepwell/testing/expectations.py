@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from stepwell.analysis.agents import specs_of
 from stepwell.client.cases import OUTAGES, calls_of, reviews_of, verdicts_of
 from stepwell.loop.rules.builtin_tools import BUILTIN_TOOLS
 from stepwell.schemas import events as ev
@@ -70,7 +71,7 @@ def _forbidden(names: list[str], trace: Trace) -> Iterator[str]:
     """A name that the model cannot ask for, such as a misspelt one, would never fail."""
     events = trace.events
     asked = {call.tool for e in events if isinstance(e, ev.Decided) for call in e.calls}
-    known = {tool.name for e in events if isinstance(e, ev.Started) for tool in e.spec.tools}
+    known = {tool.name for spec in specs_of(events) for tool in spec.tools}
     for name in dict.fromkeys(names):
         if name in asked:
             yield f"never_calls: {name} was called"
