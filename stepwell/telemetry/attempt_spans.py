@@ -4,6 +4,7 @@ import time
 
 from opentelemetry import trace
 from opentelemetry.trace import SpanKind
+from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from stepwell.schemas import jobs
@@ -13,6 +14,7 @@ from stepwell.schemas.call_results import (
     NothingDone,
     Ruling,
     SkippedAfterReset,
+    ToolPending,
     ToolReturned,
     WriteInDoubt,
 )
@@ -24,7 +26,7 @@ from stepwell.telemetry import content
 from stepwell.telemetry.scope import Scope
 from stepwell.telemetry.spans import Attributes, describe, usage
 
-_SUCCESS_STATUSES = ("ok", "noted", "responded")
+_SUCCESS_STATUSES = ("ok", "noted", "responded", "pending")
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -49,11 +51,20 @@ def name_and_attributes(scope: Scope, name: str, job: jobs.Job) -> tuple[str, At
                 "stepwell.purpose": job.purpose,
             }
         case jobs.CallJob(call=call) if name != jobs.COLLECT:
-            about = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
+            about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
+            about["stepwell.call.is_undo"] = True if job.undoes else None
+            if name == jobs.APPLY_CALLBACK:
+                return f"callback {call.tool}", about
             if name in (jobs.GATE, jobs.RECONCILE):
                 return f"{name.removeprefix('stepwell.')} {call.tool}", about
             about |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.type": "function"}
             return f"execute_tool {call.tool}", about
+        case jobs.ExpectCallbackJob():
+            return "expect callback", {"gen_ai.tool.call.id": job.pending.call}
+        case jobs.InheritJob() if name == jobs.RESUME:
+            return "prepare resume", {"stepwell.run.follows": job.after}
+        case jobs.PrepareUndoJob():
+            return "prepare undo", {"stepwell.run.follows": job.request.undo}
         case jobs.StartJob() | jobs.ScreenJob():
             return "guardrails input", {}
         case jobs.CheckJob():
@@ -64,9 +75,10 @@ def name_and_attributes(scope: Scope, name: str, job: jobs.Job) -> tuple[str, At
 def _model(scope: Scope, job: jobs.ModelJob) -> ModelSpec | None:
     if (spec := scope.spec) is None:
         return None
-    if job.model == jobs.SIDE_MODEL:
+    position = job.outage.model_for(activity.info().attempt) if job.outage else job.model
+    if position == jobs.SIDE_MODEL:
         return spec.side_model or spec.models[0]
-    return spec.models[min(job.model, len(spec.models) - 1)]
+    return spec.models[min(position, len(spec.models) - 1)]
 
 
 class AttemptSpan:
@@ -96,7 +108,13 @@ class AttemptSpan:
                 self._record_reply(answer)
             case jobs.Simulated(result=result):
                 self._record_call(result)
-            case ToolReturned() | NothingDone() | WriteInDoubt() | SkippedAfterReset():
+            case (
+                ToolReturned()
+                | ToolPending()
+                | NothingDone()
+                | WriteInDoubt()
+                | SkippedAfterReset()
+            ):
                 self._record_call(answer)
             case Ruling():
                 self._record_ruling(self.span, answer)

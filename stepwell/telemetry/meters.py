@@ -43,6 +43,10 @@ class Meters:
         self.actions = count("stepwell.actions", "{action}", "Writes that happened")
         self.firings = count("stepwell.guardrail.firings", "{firing}", "Guardrails that fired")
         self.review_wait = histogram("stepwell.review.wait", "s", "A closed review's wait", _WAITS)
+        self.wait_time = histogram("stepwell.wait.duration", "s", "A wait that has ended", _WAITS)
+        self.callbacks = count("stepwell.callbacks", "{callback}", "Callbacks that reached a run")
+        self.undos = count("stepwell.undos", "{action}", "Writes that were undone, or left")
+        self.handoffs = count("stepwell.handoffs", "{handoff}", "Conversations passed on")
         self._open = gauge("stepwell.reviews.open", "{review}", "Open reviews in the store")
         self._oldest = gauge("stepwell.reviews.oldest", "s", "The oldest open review's wait")
 

@@ -97,8 +97,13 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
             tool = next((c.call.tool for c in run.calls if c.call.id == sent.call), sent.agent)
             self._openings[event.seq] = Opening(at=sent.at, tool=tool)
         elif isinstance(event, ev.ReviewClosed) and (review := run.review(event.review_id)):
-            opening = Opening(at=review.opened_at, tool=review.tool, kind=review.kind)
-            self._openings[event.seq] = opening
+            kind = "undo" if review.subject == "undo" else review.kind
+            self._openings[event.seq] = Opening(at=review.opened_at, tool=review.tool, kind=kind)
+        elif isinstance(event, ev.WaitClosed):
+            if wait := next((each for each in run.other_waits if each.id == event.wait_id), None):
+                self._openings[event.seq] = Opening(at=wait.since, tool=wait.tool, kind=wait.kind)
+        elif isinstance(event, ev.UndoEnded) and run.undoing:
+            self._openings[event.seq] = Opening(at=run.undoing.at)
         elif isinstance(event, ev.Ended):
             self._openings[event.seq] = Opening(at=self._began)
 
@@ -109,6 +114,10 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
         staying = {event.seq for event in self._journal.outbox}
         leaving = [seq for seq in self._openings if seq not in staying]
         return {seq: self._openings.pop(seq) for seq in leaving} or None
+
+    def _agent(self) -> str | None:
+        spec = self._journal.run.spec if self._journal and self._journal.begun else None
+        return spec.name if spec and any(tool.handoff for tool in spec.tools) else None
 
     def _with(
         self, headers: Headers, context: TraceContext | None = None, **fields: Any
@@ -121,7 +130,8 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
         return {**headers, HEADER: header(context.to_bytes())}
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
-        input.headers = self._with(input.headers, openings=self._attached_openings())
+        openings = self._attached_openings()
+        input.headers = self._with(input.headers, openings=openings, agent=self._agent())
         return self.next.start_activity(input)
 
     def start_local_activity(

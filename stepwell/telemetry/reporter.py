@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from opentelemetry import context, metrics, trace
 from temporalio import activity
 
+from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.base import Wire
 from stepwell.schemas.notices import NotifyJob
@@ -62,15 +63,13 @@ class Telemetry:
         if isinstance(job, jobs.StartJob):  # The run cannot know yet that telemetry is wanted.
             trace_context = trace_context or TraceContext.first(info.workflow_run_id or "", {})
             trace_context.simulated = bool(job.request.simulation) or None
+        elif name in (jobs.RESUME, jobs.PREPARE_UNDO):  # These come before the start.
+            trace_context = trace_context or TraceContext.first(info.workflow_run_id or "", {})
         if trace_context is None:
             return None
-        spans = Spans(self._tracer, trace_context, job.agent, run_id)
-        spec = self._specs.get(job.agent)
-        scope = Scope(spans, self.meters, job.agent, run_id, spec, self._content)
+        scope = self._scope(trace_context, job.agent, run_id)
         if info.attempt == 1:  # An event rides on one activity only, but on each of its attempts.
-            for event in job.events or ():
-                if event.seq >= (job.fresh or 0):
-                    event_spans.report(scope, event)
+            self._report(scope, [e for e in job.events or () if e.seq >= (job.fresh or 0)])
         name_and_attributes = attempt_spans.name_and_attributes(scope, name, job)
         attempt = (
             attempt_spans.AttemptSpan(scope, job, *name_and_attributes, info.attempt)
@@ -80,9 +79,27 @@ class Telemetry:
         if attempt:
             stack.callback(_end, attempt.span)
         if self._traces:
-            current = trace.set_span_in_context(attempt.span) if attempt else spans.run_context()
+            current = (
+                trace.set_span_in_context(attempt.span) if attempt else scope.spans.run_context()
+            )
             stack.callback(context.detach, context.attach(current))
         return attempt
+
+    def _scope(self, trace_context: TraceContext, agent: str, run_id: str) -> Scope:
+        spans = Spans(self._tracer, trace_context, agent, run_id)
+        return Scope(spans, self.meters, agent, run_id, self._specs.get(agent), self._content)
+
+    def _report(self, scope: Scope, events: list[ev.Event]) -> None:
+        """Each event counts for the agent that had the run at the time."""
+        trace_context = scope.spans.trace_context
+        before = (event.previous for event in events if isinstance(event, ev.HandedOff))
+        agent = next(before, trace_context.agent or scope.agent)
+        for event in events:
+            if agent != scope.agent:
+                scope = self._scope(trace_context, agent, scope.run_id)
+            event_spans.report(scope, event)
+            if isinstance(event, ev.HandedOff):
+                agent = event.spec.name
 
 
 def _end(span: trace.Span) -> None:

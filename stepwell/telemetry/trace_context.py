@@ -25,7 +25,7 @@ _TRACEPARENT = re.compile(
 
 
 class Opening(Wire):
-    """How something began that an event ends: a run, a review or a sub-agent's call."""
+    """How something began that an event ends: a run, a wait, an undo or a sub-agent's call."""
 
     at: datetime
     tool: str | None = None
@@ -52,6 +52,8 @@ class TraceContext(Wire):
     parent: SpanId | None = None
     """For a sub-agent, the span of the call that started it."""
     simulated: bool | None = None
+    agent: str | None = None
+    """Whose the run is, if it can be handed off. A job may be the next agent's already."""
     openings: dict[int, Opening] | None = None
     """By the `seq` of the event that ends each."""
     began: datetime | None = None
