@@ -7,6 +7,7 @@ load (`openai`, SQLAlchemy) inside the commands that need it.
 import typer
 
 from stepwell.cli import (
+    callbacks,
     cases,
     chat,
     console,
@@ -14,6 +15,7 @@ from stepwell.cli import (
     demo,
     doctor,
     env_files,
+    follow_ups,
     output,
     replay,
     runs,
@@ -41,9 +43,11 @@ def build() -> typer.Typer:
         worker,
         console,
         runs,
+        follow_ups,
         chat,
         schedules,
         decisions,
+        callbacks,
         traces,
         replay,
         cases,

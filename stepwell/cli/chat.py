@@ -86,6 +86,7 @@ class _Conversation:
     first_turn: Json
     """What only the first turn is started with."""
     live: Run | None = None
+    handed_off: bool = False
 
     async def turn(self, words: str) -> None:
         try:
@@ -105,9 +106,13 @@ class _Conversation:
                     break
         result = await run.result()
         self.live, self.last = None, run.id
-        if result.status != "completed" or result.unsettled or result.unread_messages:
+        if result.agent:
+            self.agent, self.handed_off = result.agent, True
+        undone = any(action.undone for action in result.actions)
+        if result.status != "completed" or result.unsettled or result.unread_messages or undone:
             reports.heading(run.id, result.status, output.err)
             reports.ending(result, output.err)
+            reports.how_to_resume(await run.trace(), output.err)
         if answer := reports.answer_of(result):
             output.note()
             output.err.print(output.text((f"{self.agent}> ", "bold")), end="")
@@ -154,4 +159,5 @@ class _Conversation:
             name = shlex.quote(self.live.id)
             output.note(f"The run goes on: see `stepwell status {name}`, or cancel it.")
         elif self.last:
-            output.note(f"To go on from here, add --after {shlex.quote(self.last)}", "dim")
+            agent = f"talk to {shlex.quote(self.agent)} and " if self.handed_off else ""
+            output.note(f"To go on from here, {agent}add --after {shlex.quote(self.last)}", "dim")

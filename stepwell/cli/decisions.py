@@ -141,7 +141,11 @@ async def respond(
     tenant: Tenant = None,
     message: Annotated[str | None, typer.Option(help="What the model is told.")] = None,
     happened: Annotated[
-        bool | None, typer.Option("--happened/--not-happened", help="For an outcome review.")
+        bool | None,
+        typer.Option(
+            "--happened/--not-happened",
+            help="Whether a write in doubt happened, or one that stands was reversed by hand.",
+        ),
     ] = None,
     attach: Attach = None,
     comment: Comment = None,

@@ -7,12 +7,12 @@ from typing import Any
 from rich.console import Console
 
 from stepwell.cli import output
+from stepwell.cli.wait_lines import wait_text, when
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json, clip, dumps
 from stepwell.schemas.request import Simulation
 from stepwell.schemas.result import Spend
 from stepwell.schemas.state import Change
-from stepwell.schemas.waits import Wait
 
 Line = tuple[str, str, str]
 """A label, its style, and the text beside it."""
@@ -51,7 +51,7 @@ class Printer:
         clock = _elapsed((event.at - self._began).total_seconds())
         for label, style, words in _brief_lines(event) if self._brief else lines(event):
             head = output.text((f"{clock:>7}  ", QUIET), (label, style))
-            if not self._full:
+            if not (self._full or isinstance(event, ev.Replied)):
                 words = clip(words, LINE_LENGTH // 2 if self._brief else LINE_LENGTH)
             output.labelled(head, output.text(words), 22, to=self._to)
             clock = ""
@@ -69,6 +69,8 @@ def _brief_lines(event: ev.Event) -> list[Line]:
 def _is_routine(event: ev.Event) -> bool:
     if isinstance(event, ev.Gated | ev.Verified):
         return event.verdict in ("allow", "continue")
+    if isinstance(event, ev.CallPending | ev.CallbackExpected):  # Its wait says as much.
+        return True
     if isinstance(event, ev.Consulted):
         return not event.error
     if isinstance(event, ev.AnswerChecked):
@@ -90,14 +92,6 @@ def call_text(tool: str | None, arguments: Json) -> str:
 def lines(event: ev.Event) -> list[Line]:
     made = RENDERERS[type(event)](event)
     return [made] if isinstance(made, tuple) else list(made)
-
-
-def when(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S %Z}"
-
-
-def wait_text(wait: Wait) -> str:
-    return f"{wait.kind} {wait.id}" + (f", until {when(wait.deadline)}" if wait.deadline else "")
 
 
 def _joined(*parts: object) -> str:
@@ -239,7 +233,8 @@ def change_lines(change: Change) -> Iterator[Line]:
 
 def _opened(e: ev.ReviewOpened) -> Line:
     review = e.review
-    return "review", WARNING, f"{review.id} opened ({review.kind}): {review.reason}"
+    kind = "undo by hand" if review.subject == "undo" else review.kind
+    return "review", WARNING, f"{review.id} opened ({kind}): {review.reason}"
 
 
 def _judged(e: ev.DecisionJudged) -> Line:
@@ -300,6 +295,36 @@ def _stopping(e: ev.Stopping) -> Line:
     return "stopping", QUIET, _joined(f"{e.status} ({e.stop.reason})", e.stop.blocker)
 
 
+def _child_waiting(e: ev.ChildWaiting) -> Iterator[Line]:
+    if e.reviews or not e.waits:
+        ids = ", ".join(review.id for review in e.reviews)
+        yield "sub-agent", WARNING, f"{e.run_id} waits for {ids or 'nobody'}"
+    for wait in e.waits or ():
+        yield "sub-agent", WARNING, f"{wait.run_id} waits: {wait_text(wait)}"
+
+
+def callback_text(e: ev.CallbackReceived) -> str:
+    outcome = "an error" if e.arrival.failed else "a result"
+    return f"{outcome} for {e.call + ', ' if e.call else ''}ref {e.arrival.ref}: {e.reason}"
+
+
+def _callback(e: ev.CallbackReceived) -> Line:
+    style = {"accepted": GOOD, "conflict": BAD, "late": WARNING}.get(e.verdict, QUIET)
+    return "callback", style, callback_text(e)
+
+
+def _undone(e: ev.Undone) -> Line:
+    if not e.call:
+        return "undone", WARNING, f"the write with the key {e.key}, a second time, by {e.by}"
+    return "undone", "bold yellow", f"{e.call} {e.tool}, by {e.by}"
+
+
+def _replied(e: ev.Replied) -> Line:
+    if e.text:
+        return "reply", "bold", e.text
+    return "reply", WARNING, _joined("none could be given", "; ".join(e.problems or ()))
+
+
 RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
     ev.Started: _started,
     ev.Inherited: _inherited,
@@ -338,11 +363,7 @@ RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
     ev.ReviewOpened: _opened,
     ev.DecisionJudged: _judged,
     ev.Delegated: lambda e: ("sub-agent", "", f"{e.call} starts {e.agent} as run {e.run_id}"),
-    ev.ChildWaiting: lambda e: (
-        "sub-agent",
-        WARNING,
-        f"{e.run_id} waits for {', '.join(review.id for review in e.reviews) or 'nobody'}",
-    ),
+    ev.ChildWaiting: _child_waiting,
     ev.Returned: lambda e: ("sub-agent", "", f"{e.run_id}: {e.status}, {e.usage.steps} steps"),
     ev.ReviewEscalated: lambda e: (
         "review",
@@ -383,5 +404,18 @@ RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
     ev.Compacted: lambda e: ("compacted", QUIET, _joined(f"{e.keep} entries stay", e.conclusions)),
     ev.Continued: lambda e: ("continued", QUIET, f"as Temporal execution {e.execution}"),
     ev.Stopping: _stopping,
+    ev.CallPending: lambda e: (
+        "pending",
+        WARNING,
+        f"{e.pending.call} finishes later, with the ref {e.pending.ref}",
+    ),
+    ev.CallbackExpected: lambda e: ("pending", QUIET, f"a callback can now find {e.call}"),
+    ev.CallbackReceived: _callback,
+    ev.UndoStarted: lambda e: ("undo", WARNING, e.reason),
+    ev.Undone: _undone,
+    ev.NotUndone: lambda e: ("not undone", BAD, f"{', '.join(e.writes)}: {e.reason}"),
+    ev.UndoEnded: lambda e: ("undo", QUIET, "the undoing is over"),
+    ev.HandedOff: lambda e: ("handoff", "bold", f"from {e.previous} to {e.spec.name}"),
+    ev.Replied: _replied,
     ev.Ended: lambda e: ("ended", GOOD if e.result.status == "completed" else BAD, e.result.status),
 }

@@ -13,12 +13,13 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from stepwell.cli import output
+from stepwell.cli import output, wait_lines
 from stepwell.cli.event_lines import Printer
 from stepwell.client import Client, Run, StepwellError
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.result import Status
+from stepwell.schemas.waits import Wait
 
 STARTING_SECONDS = 3
 """A worker that has only just started is given this long to poll."""
@@ -58,6 +59,11 @@ async def has_worker(client: Client) -> bool:
     return True
 
 
+async def on_queue_of(client: Client, run_id: str) -> Client:
+    described = await client.temporal.get_workflow_handle(run_id).describe()
+    return Client(client.temporal, task_queue=described.task_queue)
+
+
 async def require_worker(client: Client) -> None:
     if not await has_worker(client):
         raise StepwellError(f"{no_worker(client)} Nothing was started.")
@@ -65,10 +71,13 @@ async def require_worker(client: Client) -> None:
 
 class LiveProgress:
     def __init__(self, client: Client, run: Run, printer: Printer | None = None) -> None:
-        self._temporal, self.run = client.temporal, run
+        self._client, self._temporal, self.run = client, client.temporal, run
         self._handle = client.temporal.get_workflow_handle(run.id)
         self._printer = printer or Printer(output.err, brief=True)
         self._failures_told: set[str] = set()
+        self._waits: list[Wait] = []
+        self._waits_told: list[Wait] = []
+        self._tenant: str | None = None
 
     async def until_pause(self, known: Status | None = None) -> Status:
         """Print events until the run has ended, or waits for other reviews than those known."""
@@ -78,6 +87,7 @@ class LiveProgress:
             asyncio.create_task(self._print()),
             asyncio.create_task(self._watch_for_worker()),
             asyncio.create_task(self._watch_the_model()),
+            asyncio.create_task(self._watch_long_waits()),
         ]
         try:
             for finished in asyncio.as_completed(tasks):
@@ -89,7 +99,7 @@ class LiveProgress:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         for event in (await self.run.trace()).events:
-            self._printer.print(event)
+            self._show(event)
         return waiting.result()
 
     async def _next_pause(self, known: Status | None) -> Status:
@@ -104,7 +114,7 @@ class LiveProgress:
 
     async def _print(self) -> None:
         async for event in self.run.events(self._printer.seq):
-            self._printer.print(event)
+            self._show(event)
             if isinstance(event, ev.Consulted) and event.error:
                 self._failures_told.add(event.error)
             elif isinstance(event, ev.WaitOpened) and event.wait.kind == "provider":
@@ -114,6 +124,42 @@ class LiveProgress:
                     "the run.",
                     "yellow",
                 )
+
+    def _show(self, event: ev.Event) -> None:
+        if event.seq < self._printer.seq:
+            return
+        self._printer.print(event)
+        if isinstance(event, ev.Started):
+            self._tenant = event.user.tenant
+        elif isinstance(event, ev.WaitOpened):
+            self._waits.append(event.wait)
+        elif isinstance(event, ev.WaitClosed):
+            self._waits = [wait for wait in self._waits if wait.id != event.wait_id]
+        elif isinstance(event, ev.ChildWaiting | ev.Returned):
+            below = event.waits if isinstance(event, ev.ChildWaiting) else None
+            self._waits = [*(w for w in self._waits if w.run_id == self.run.id), *(below or ())]
+
+    async def _watch_long_waits(self) -> None:
+        """Explain each once the run has fallen quiet, and so not one that is over at once."""
+        while True:
+            seq = self._printer.seq
+            await asyncio.sleep(LOOK_SECONDS)
+            if self._printer.seq == seq:
+                for wait in self._waits:
+                    if wait.kind in wait_lines.LONG_KINDS and wait not in self._waits_told:
+                        self._explain(wait)
+                self._waits_told = list(self._waits)
+
+    def _explain(self, wait: Wait) -> None:
+        run_id = self.run.id
+        status = wait_lines.shell_command("status", [run_id])
+        lines = [
+            f"The run is waiting: {wait_lines.wait_text(wait, run_id)}",
+            f"It goes on if you leave with Ctrl-C, and `{status}` shows where it stands.",
+        ]
+        if command := wait_lines.command_for(wait, run_id, self._tenant):
+            lines.append(f"`{command}` ends the wait.")
+        output.note("\n".join(map(output.plain, lines)), "yellow")
 
     async def _watch_the_model(self) -> None:
         """Tell each cause of failure once, while Temporal is still retrying."""
@@ -137,7 +183,7 @@ class LiveProgress:
 
     async def _watch_for_worker(self) -> None:
         """Once no worker serves the run: raise if it never began, and otherwise only warn."""
-        own = Client(self._temporal, task_queue=(await self._handle.describe()).task_queue)
+        own = await on_queue_of(self._client, self.run.id)
         while await self._still_served(own):
             pass
         if self._printer.seq == 0:

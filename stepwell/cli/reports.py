@@ -5,21 +5,22 @@ import shlex
 from rich.console import Console
 from rich.text import Text
 
+from stepwell.analysis.follow_ups import can_resume
 from stepwell.cli import output
 from stepwell.cli.event_lines import (
     Printer,
     cached_share,
     call_text,
+    callback_text,
     change_lines,
     dollars,
     simulation_text,
     spent,
-    wait_text,
-    when,
 )
+from stepwell.cli.wait_lines import command_for, shell_command, wait_text, when
 from stepwell.schemas.base import clip, dumps
-from stepwell.schemas.calls import Evidence
-from stepwell.schemas.result import Result, Status, StopReport, Usage
+from stepwell.schemas.calls import Action, Evidence
+from stepwell.schemas.result import InterimReply, Result, Status, StopReport, Usage
 from stepwell.schemas.reviews import PendingReview, Rule
 from stepwell.schemas.state import Change, State
 from stepwell.schemas.trace import Trace
@@ -30,7 +31,9 @@ _HEADINGS = {
     "action": "A reviewer must decide",
     "outcome": "Did this write happen?",
     "question": "The agent asks the user",
+    "undo": "This write could not be undone. Has it been reversed by hand?",
 }
+_UNDO_CHOICES = "--happened: it has been reversed by hand. --not-happened: it is left standing."
 
 
 def field(label: str, value: object, to: Console = output.out, style: str = "") -> None:
@@ -46,7 +49,8 @@ def heading(run_id: str, status: str, to: Console = output.out) -> None:
 def review(pending: PendingReview, to: Console = output.out) -> None:
     """Print a review. What is to be decided is never cut short."""
     output.say(to=to)
-    output.say(f"{_HEADINGS[pending.kind]} (review {pending.id})", "bold yellow", to=to)
+    title = _HEADINGS["undo" if pending.subject == "undo" else pending.kind]
+    output.say(f"{title} (review {pending.id})", "bold yellow", to=to)
     if pending.kind == "question":
         field("question", pending.reason, to, "bold")
         return
@@ -65,7 +69,7 @@ def review(pending: PendingReview, to: Console = output.out) -> None:
         field("limit", output.plain(use), to, "bold red" if use.passed else "")
     for other in pending.related or ():
         field("same key", output.plain(f"review {other.id} of run {other.run_id}"), to, "yellow")
-    field("key", pending.key, to)
+    field("key", pending.key or pending.undoes, to)
     field("returned", pending.late_result, to)
     _evidence(pending.evidence, to)
     field("needs", "; and ".join(map(_needs, pending.rules)), to)
@@ -116,6 +120,13 @@ def how_to_decide(pending: PendingReview, tenant: str | None, to: Console = outp
     output.say(to=to)
     for line in commands_for(pending, tenant):
         output.say(output.text("  ", (line, "cyan")), to=to)
+    if pending.subject == "undo":
+        output.say(f"  {_UNDO_CHOICES}", "dim", to=to)
+
+
+def how_to_resume(ended: Trace, to: Console = output.out) -> None:
+    if can_resume(ended):
+        field("resume", output.plain(shell_command("resume", [ended.run_id])), to, "cyan")
 
 
 def usage(used: Usage, to: Console = output.out) -> None:
@@ -140,17 +151,17 @@ def stop(report: StopReport, to: Console = output.out) -> None:
     field("done", "\n".join(map(output.plain, report.done)), to)
     field("stuck at", report.blocker, to)
     field("next", report.next and report.next + (f" ({report.who})" if report.who else ""), to)
+    field("summary", report.summary, to)
 
 
 def ending(result: Result, to: Console = output.out) -> None:
     """Print a result, except for its answer."""
     field("SIMULATED", result.simulated and "No write was made in this run.", to, "yellow")
     stop(result.stop, to)
+    field("handed to", result.agent and output.plain(result.agent), to)
+    _replies(result.replies, to)
     for action in result.actions:
-        by = f", approved by {', '.join(action.approved_by)}" if action.approved_by else ""
-        what = clip(call_text(action.tool, action.arguments), 300)
-        what = f"SIMULATED, not made: {what}" if action.simulated else what + by
-        field("action", output.plain(what), to)
+        _action(action, to)
     field("", result.actions_omitted and f"and {result.actions_omitted} earlier actions", to)
     for write in result.unsettled:
         what = f"{call_text(write.tool, write.arguments)} may or may not have happened"
@@ -161,6 +172,19 @@ def ending(result: Result, to: Console = output.out) -> None:
             "unread", output.plain(f"{clip(message.text, 200) or message.id}: {message.reason}"), to
         )
     usage(result.usage, to)
+
+
+def _action(action: Action, to: Console) -> None:
+    by = f", approved by {', '.join(action.approved_by)}" if action.approved_by else ""
+    what = clip(call_text(action.tool, action.arguments), 300)
+    what = f"SIMULATED, not made: {what}" if action.simulated else what + by
+    label = "undone" if action.undone else "undo" if action.undoes else "action"
+    field(label, output.plain(f"{what} ({action.call})"), to, "yellow" if action.undone else "")
+
+
+def _replies(replies: list[InterimReply], to: Console = output.out) -> None:
+    for reply in replies:
+        field("replied", output.plain(reply.text), to)
 
 
 def answer_of(result: Result) -> str:
@@ -180,15 +204,24 @@ def status(run_id: str, found: Status, result: Result | None, tenant: str | None
         field("SIMULATED", "No write is made in this run.", output.out, "yellow")
     state(found.state)
     _result_or_usage(result, found.usage)
-    _other_waits([] if result else found.waits)
-    _open_reviews([] if result else found.pending_reviews, tenant)
+    if not result:
+        _replies(found.replies)
+        waits(run_id, found.waits, found.pending_reviews, tenant)
 
 
-def _other_waits(waits: list[Wait]) -> None:
+def waits(run_id: str, every: list[Wait], reviews: list[PendingReview], tenant: str | None) -> None:
+    _other_waits(run_id, every)
+    for wait in every:
+        if line := command_for(wait, run_id, tenant):
+            field("to end it", output.plain(line), style="cyan")
+    _open_reviews(reviews, tenant)
+
+
+def _other_waits(run_id: str, every: list[Wait]) -> None:
     """Print the waits that need no person. The others are shown in full, as reviews."""
-    for wait in waits:
+    for wait in every:
         if wait.ended_by != PERSON:
-            field("waits for", output.plain(wait_text(wait)))
+            field("waits for", output.plain(wait_text(wait, run_id)))
 
 
 def trace(found: Trace, *, full: bool = False, hints: bool = True) -> None:
@@ -207,6 +240,8 @@ def trace_end(found: Trace, *, hints: bool = True) -> None:
         field("tokens", spent(found.usage) + cached_share(found.usage))
         field("time", _time(found))
         field("began", when(found.events[0].at))
+    if hints:
+        how_to_resume(found)
     _open_reviews(found.pending_reviews if hints else [], found.tenant)
 
 
@@ -222,18 +257,25 @@ def outcome(found: Trace) -> None:
     if execution := found.later_execution:
         field("partial", output.plain(f"It goes on in the execution {execution}."))
     _result_or_usage(found.result, found.usage)
-    _other_waits(found.waits)
+    _other_waits(found.run_id, found.waits)
+    after_the_end(found)
+
+
+def after_the_end(found: Trace) -> None:
     for late in found.late_commits:
         what = f"{call_text(late.commit.tool, late.commit.arguments)} happened"
         line = f"{what}, and returned at {when(late.at)}, after the end: {late.commit.result}"
         field("late commit", output.plain(line), style="bold red")
+    for came in found.late_callbacks:
+        line = f"came at {when(came.at)}, after the end, with {callback_text(came)}"
+        field("callback", output.plain(line), style="bold red")
 
 
 def _time(found: Trace) -> str:
     time = found.time
     parts = [f"model {time.model_seconds:.2f} s", f"tools {time.tool_seconds:.2f} s"]
     parts.append(f"retries {time.retry_seconds:.2f} s ({time.retries})")
-    return ", ".join([*parts, f"waiting for people {found.usage.waited_seconds:,.2f} s"])
+    return ", ".join([*parts, f"waiting {found.usage.waited_seconds:,.2f} s"])
 
 
 def _result_or_usage(result: Result | None, used: Usage) -> None:

@@ -47,6 +47,12 @@ UserRoles = Annotated[
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="The user's tenant.")]
 Attributes = Annotated[str, typer.Option(metavar="JSON", help="The user's attributes.")]
 After = Annotated[str | None, typer.Option(metavar="RUN", help="An ended run to continue.")]
+Steps = Annotated[int | None, typer.Option(help="Lower the budget of steps.")]
+Tokens = Annotated[int | None, typer.Option(help="Lower the budget of tokens.")]
+Seconds = Annotated[float | None, typer.Option(help="Lower the budget of time.")]
+Cost = Annotated[float | None, typer.Option(help="Lower the budget of US dollars.")]
+Stay = Annotated[bool, typer.Option("--wait", help="Stay while reviews are open.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the id and leave.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -77,7 +83,7 @@ def user_of(
         raise ValueError(f"The user is malformed: {explain(error)}") from None
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
     if text != "-":
         return text
     return sys.stdin.buffer.read(limits.INPUT_BYTES + 1).decode(errors="replace")
@@ -98,12 +104,12 @@ async def run(
     attach: Attach = None,
     history: History = None,
     timezone: TimeZone = None,
-    steps: Annotated[int | None, typer.Option(help="Lower the budget of steps.")] = None,
-    tokens: Annotated[int | None, typer.Option(help="Lower the budget of tokens.")] = None,
-    seconds: Annotated[float | None, typer.Option(help="Lower the budget of time.")] = None,
-    cost: Annotated[float | None, typer.Option(help="Lower the budget of US dollars.")] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Stay while reviews are open.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Print the id and leave.")] = False,
+    steps: Steps = None,
+    tokens: Tokens = None,
+    seconds: Seconds = None,
+    cost: Cost = None,
+    wait: Stay = False,
+    detach: Detach = False,
     task_queue: TaskQueue = None,
     as_json: AsJson = False,
 ) -> Exit:
@@ -112,7 +118,7 @@ async def run(
     The answer goes to stdout and progress to stderr. Exits with 0 if the run completed, 5 if it
     waits for a person, and 6 if it ended any other way.
     """
-    person, words = user_of(user, roles, attributes, tenant, timezone), _words(text)
+    person, words = user_of(user, roles, attributes, tenant, timezone), words_of(text)
     given, files, turns = context_of(context), files_at(attach), history_in(history)
     budget = Budget(steps=steps, tokens=tokens, seconds=seconds, cost=cost)
     async with connected(task_queue) as client:
@@ -130,16 +136,20 @@ async def run(
             history=turns,
         )
         if detach:
-            return await _detach(client, started, as_json=as_json)
-        output.note(f"Run {started.id}", "bold")
-        try:
-            return await follow(client, started, wait=wait, as_json=as_json)
-        except asyncio.CancelledError:
-            output.note(f"\nThe run goes on. `stepwell cancel {shlex.quote(started.id)}` stops it.")
-            raise
+            return await leave(client, started, as_json=as_json)
+        return await stay(client, started, wait=wait, as_json=as_json)
 
 
-async def _detach(client: Client, started: Run, *, as_json: bool) -> Exit:
+async def stay(client: Client, started: Run, *, wait: bool, as_json: bool) -> Exit:
+    output.note(f"Run {started.id}", "bold")
+    try:
+        return await follow(client, started, wait=wait, as_json=as_json)
+    except asyncio.CancelledError:
+        output.note(f"\nThe run goes on. `stepwell cancel {shlex.quote(started.id)}` stops it.")
+        raise
+
+
+async def leave(client: Client, started: Run, *, as_json: bool) -> Exit:
     if as_json:
         output.print_json({"run_id": started.id})
     else:
@@ -166,6 +176,8 @@ async def follow(client: Client, started: Run, *, wait: bool, as_json: bool) -> 
     output.note()
     reports.heading(started.id, result.status, output.err)
     reports.ending(result, output.err)
+    if result.status != "completed":
+        reports.how_to_resume(await started.trace(), output.err)
     if as_json:
         output.print_json({"run_id": started.id} | result.model_dump())
     elif answer := reports.answer_of(result):
@@ -183,9 +195,12 @@ async def status(run_id: RunId, as_json: AsJson = False) -> None:
             output.print_json(found)
             return
         ended = found.status not in ("running", "waiting")
-        trace = await client.run(run_id).trace() if ended or found.pending_reviews else None
+        trace = await client.run(run_id).trace() if ended or found.waits else None
         result = trace.result if trace and ended else None
         reports.status(run_id, found, result, trace.tenant if trace else None)
+        if trace and ended:
+            reports.after_the_end(trace)
+            reports.how_to_resume(trace)
 
 
 async def message(
@@ -199,7 +214,9 @@ async def message(
 ) -> Exit:
     """Give a live run more words from its user."""
     async with connected() as client:
-        sent = client.run(run_id).message(_words(text), id=message_id, attachments=files_at(attach))
+        sent = client.run(run_id).message(
+            words_of(text), id=message_id, attachments=files_at(attach)
+        )
         return report(await sent, as_json)
 
 
@@ -221,7 +238,7 @@ async def file(
 async def cancel(
     run_id: RunId, reason: Annotated[str, typer.Option(help="For the stop report.")] = ""
 ) -> Exit:
-    """Ask a run to stop. A write in flight finishes first."""
+    """Ask a run to stop. A write in flight finishes, and a part of a group is undone."""
     async with connected() as client:
         cancelled = client.run(run_id)
         before = (await cancelled.trace()).status
@@ -233,6 +250,8 @@ async def cancel(
             result = await asyncio.wait_for(cancelled.result(), CANCEL_SECONDS)
         except TimeoutError:
             output.say("Queued: the run stops once a worker has finished its calls in flight.")
+            if (found := await cancelled.trace()).waits:
+                reports.waits(run_id, found.waits, found.pending_reviews, found.tenant)
             return Exit.QUEUED
         reports.heading(run_id, result.status)
         reports.ending(result)

@@ -7,10 +7,10 @@ import typer
 
 from stepwell.cli import output, progress, runs, store
 from stepwell.cli.command import AsJson, TaskQueue, command, connected
-from stepwell.cli.event_lines import when
 from stepwell.cli.request_options import CallerContext, TimeZone, context_of
-from stepwell.cli.runs import _words
-from stepwell.cli.store import _age, _show
+from stepwell.cli.runs import words_of
+from stepwell.cli.store import parse_age, show_page
+from stepwell.cli.wait_lines import when
 from stepwell.client import ScheduleSummary
 from stepwell.schemas.request import Budget
 
@@ -35,7 +35,7 @@ async def create(
     text: runs.Words,
     every: Annotated[
         timedelta | None,
-        typer.Option(help="Such as 90m or 1d, from now.", metavar="TIME", parser=_age),
+        typer.Option(help="Such as 90m or 1d, from now.", metavar="TIME", parser=parse_age),
     ] = None,
     cron: Annotated[
         str | None,
@@ -43,7 +43,7 @@ async def create(
     ] = None,
     catch_up: Annotated[
         timedelta | None,
-        typer.Option(help="How late a firing may start.", metavar="TIME", parser=_age),
+        typer.Option(help="How late a firing may start.", metavar="TIME", parser=parse_age),
     ] = None,
     user: runs.UserId = None,
     tenant: runs.Tenant = None,
@@ -61,7 +61,7 @@ async def create(
     """Start a run again and again, even while earlier ones are open."""
     if (every is None) == (cron is None):
         output.fail("Give either --every or --cron.", output.Exit.USAGE)
-    person, words = runs.user_of(user, roles, attributes, tenant, timezone), _words(text)
+    person, words = runs.user_of(user, roles, attributes, tenant, timezone), words_of(text)
     given = context_of(context)
     budget = Budget(steps=steps, tokens=tokens, seconds=seconds, cost=cost)
     async with connected(task_queue) as client:
@@ -104,7 +104,7 @@ async def list_schedules(
     if as_json:
         return output.print_json(page)
     columns = ["Schedule", "Agent", "User", "When", "Next", "Missed", "Latest runs"]
-    return _show(page, columns, [_row(each) for each in page.items], "No schedules.")
+    return show_page(page, columns, [_row(each) for each in page.items], "No schedules.")
 
 
 @command

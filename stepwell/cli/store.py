@@ -19,7 +19,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _AGE = re.compile(r"(\d{1,5})([smhdw])")
 
 
-def _age(text: str) -> timedelta:
+def parse_age(text: str) -> timedelta:
     if found := _AGE.fullmatch(text):
         return timedelta(**{_UNITS[found[2]]: int(found[1])})
     raise typer.BadParameter("give a number and a unit, such as 90m, 12h or 30d")
@@ -28,7 +28,7 @@ def _age(text: str) -> timedelta:
 def _time(text: str) -> datetime:
     try:
         if _AGE.fullmatch(text):
-            return datetime.now(UTC) - _age(text)
+            return datetime.now(UTC) - parse_age(text)
         return datetime.fromisoformat(text).astimezone(UTC)
     except (ValueError, OverflowError):
         raise typer.BadParameter("give a date, an ISO time, or an age such as 12h or 7d") from None
@@ -75,7 +75,7 @@ async def reviews(
     if as_json:
         return output.print_json(page)
     columns = ["Run", "Review", "Kind", "Agent", "User", "Opened", "Expires", "About"]
-    return _show(page, columns, [_review_row(each) for each in page.items], "No open reviews.")
+    return show_page(page, columns, [_review_row(each) for each in page.items], "No open reviews.")
 
 
 @command
@@ -100,7 +100,7 @@ async def runs(
     if as_json:
         return output.print_json(page)
     columns = ["Run", "Agent", "User", "Status", "Started", "Steps", "Tokens", "Why it ended"]
-    return _show(page, columns, [_run_row(each) for each in page.items], "No runs.")
+    return show_page(page, columns, [_run_row(each) for each in page.items], "No runs.")
 
 
 @command
@@ -151,7 +151,8 @@ async def sync(
 @command
 async def purge(
     older_than: Annotated[
-        timedelta | None, _option("Runs that ended this long ago, such as 90d.", "AGE", parser=_age)
+        timedelta | None,
+        _option("Runs that ended this long ago, such as 90d.", "AGE", parser=parse_age),
     ] = None,
     user: Annotated[str | None, _option("This user's runs.", "ID")] = None,
     tenant: Annotated[
@@ -193,7 +194,7 @@ def _store() -> "Store":
     return Store()
 
 
-def _show(page: Page[Any], columns: list[str], rows: list[list[object]], none: str) -> None:
+def show_page(page: Page[Any], columns: list[str], rows: list[list[object]], none: str) -> None:
     if any(item.tenant for item in page.items):
         at = columns.index("User")
         columns.insert(at, "Tenant")
@@ -218,7 +219,7 @@ def _review_row(entry: ReviewSummary) -> list[object]:
     return [
         review.run_id,
         review.id,
-        review.kind,
+        "undo" if review.subject == "undo" else review.kind,
         entry.agent,
         entry.user_id,
         *times,

@@ -68,7 +68,8 @@ async def _decision(review: PendingReview, reviewer: User) -> UnsentDecision:
     if review.kind == "question":
         return UnsentDecision("respond", message=await _nonempty_line("Your answer: "))
     if review.kind == "outcome":
-        happened = await _choice(f"As {reviewer.id}: did it happen?", ["yes", "no"]) == "yes"
+        asked = "has it been reversed by hand?" if review.subject == "undo" else "did it happen?"
+        happened = await _choice(f"As {reviewer.id}: {asked}", ["yes", "no"]) == "yes"
         return UnsentDecision("respond", happened=happened)
     choices = ["yes", "no", *(["edit"] if review.subject == "call" else []), "respond", "stop"]
     choice = await _choice(f"As {reviewer.id}: approve?", choices)

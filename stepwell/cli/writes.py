@@ -8,14 +8,15 @@ import typer
 
 from stepwell.cli import output
 from stepwell.cli.command import AsJson, command, connected, message_for
-from stepwell.cli.event_lines import when
 from stepwell.cli.reports import field
+from stepwell.cli.wait_lines import shell_command, when
 from stepwell.history.recheck import signal_recheck
 from stepwell.schemas.base import Json, clean, dumps
 from stepwell.schemas.reservations import Release
 
 if TYPE_CHECKING:
-    from stepwell.store.reservations import Reservations, WriteRow
+    from stepwell.store import Store
+    from stepwell.store.reservations import WriteRow
 
 REASON_CHARACTERS = 2000
 
@@ -47,7 +48,7 @@ async def writes(
     by: Annotated[str | None, typer.Option(help="Default: your login name.", metavar="ID")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the write with this key. With no key, list those in flight or in doubt."""
+    """Show the write with this key. With no key, list those in flight, pending or in doubt."""
     from stepwell.store import Store
     from stepwell.store.reservations import id_of_key
 
@@ -59,11 +60,11 @@ async def writes(
         output.fail(problem, output.Exit.USAGE)
     async with Store() as store:
         if write_id is None:
-            return await _list(store.reservations, tool, tenant, as_json)
+            return await _list(store, tool, tenant, as_json)
         if free:
             release = Release(by=clean(by or getpass.getuser()), reason=clean(reason))
-            await _free(store.reservations, clean(write_id), release)
-        return await _show(store.reservations, clean(write_id), as_json)
+            await _free(store, clean(write_id), release)
+        return await _show(store, clean(write_id), as_json)
 
 
 def _misuse(write_id: str | None, free: bool, reason: str) -> str | None:
@@ -76,11 +77,11 @@ def _misuse(write_id: str | None, free: bool, reason: str) -> str | None:
     return None
 
 
-async def _list(store: "Reservations", tool: str | None, tenant: str | None, as_json: bool) -> None:
+async def _list(store: "Store", tool: str | None, tenant: str | None, as_json: bool) -> None:
     filters: dict[str, str | None] = {"tool": clean(tool)} if tool else {}
     if tenant is not None:
         filters["tenant"] = clean(tenant) or None
-    found = [_described(row) for row in await store.unsettled(**filters)]
+    found = [await _described(store, row) for row in await store.reservations.unsettled(**filters)]
     if as_json:
         return output.print_json(found)
     if not found:
@@ -90,8 +91,12 @@ async def _list(store: "Reservations", tool: str | None, tenant: str | None, as_
     return output.table(columns, [[_cell(each[name]) for name in names] for each in found])
 
 
-async def _free(store: "Reservations", write_id: str, release: Release) -> None:
-    was, watching = await store.release(write_id, release, datetime.now(UTC))
+async def _free(store: "Store", write_id: str, release: Release) -> None:
+    row, _ = await store.reservations.find(write_id)
+    if row and (found := await _described(store, row))["state"] == "pending":
+        resolve = output.plain(shell_command("resolve", [found["ref"]], "--error WHY"))
+        output.fail(f"That write waits for its callback. If it was not made, run `{resolve}`.")
+    was, watching = await store.reservations.release(write_id, release, datetime.now(UTC))
     if was and was.state == "freed":
         output.fail("That write is free already.", output.Exit.REFUSED)
     if not watching:
@@ -106,23 +111,24 @@ async def _free(store: "Reservations", write_id: str, release: Release) -> None:
         output.note("Temporal cannot be reached, so its runs will hear at a worker's next sweep.")
 
 
-async def _show(store: "Reservations", write_id: str, as_json: bool) -> None:
-    row, watchers = await store.find(write_id)
+async def _show(store: "Store", write_id: str, as_json: bool) -> None:
+    row, watchers = await store.reservations.find(write_id)
     if row is None:
         output.fail(
             f"There is no such write in {store.database.location}. A key must match exactly, "
             "and a tenant's needs --tenant."
         )
-    found = _described(row)
+    found = await _described(store, row)
     reviews = [{"run_id": w.run_id, "id": w.review_id} for w in watchers if w.review_id]
     frees = [
         {"at": at, "was": _STATES[state], **dict(release)}
-        for at, state, release in await store.releases(write_id)
+        for at, state, release in await store.reservations.releases(write_id)
     ]
     if as_json:
         return output.print_json(found | {"reviews": reviews, "frees": frees})
     output.say(output.text(f"{row.tool}: ", (found["state"], "bold")))
     labels = {"run_id": "run", "started_at": "started", "made_at": "made"}
+    labels["expires_at"] = "expires"
     for name, value in found.items():
         if name not in ("tool", "state"):
             field(labels.get(name, name.removesuffix("_key")), output.plain(_cell(value)))
@@ -134,13 +140,18 @@ async def _show(store: "Reservations", write_id: str, as_json: bool) -> None:
     return None
 
 
-def _described(row: "WriteRow") -> Json:
+async def _described(store: "Store", row: "WriteRow") -> Json:
     """After a purge, what named the run, the user or the arguments is gone."""
-    record = row.record
+    from stepwell.store.callbacks import Callbacks
+
+    record, waiter = row.record, None
+    if record and row.unsettled:
+        waiter = await Callbacks(store.database, row.namespace).of_write(record.idempotency_key)
     silent = row.state == "started" and row.deadline < datetime.now(UTC)
+    pending = waiter and row.state == "started" and not silent
     return {
         "tool": row.tool,
-        "state": _STATES["doubt" if silent else row.state],
+        "state": "pending" if pending else _STATES["doubt" if silent else row.state],
         "key": record and record.key,
         "lock": record and record.lock,
         "tenant": row.tenant,
@@ -150,6 +161,8 @@ def _described(row: "WriteRow") -> Json:
         "run_id": row.started_by,
         "started_at": row.started_at,
         "made_at": row.made_at,
+        "ref": waiter and waiter.pending.ref,
+        "expires_at": waiter and waiter.pending.expires_at,
         "idempotency_key": record and record.idempotency_key,
         "id": row.id,
     }

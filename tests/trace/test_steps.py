@@ -100,7 +100,7 @@ async def test_cost_retries_waiting_notes_and_evidence_are_shown(served, cli):
     for words in (
         "1,000 tokens in (800 cached), 50 out (30 reasoning)",
         f"; {800 / trace.usage.input_tokens:.0%} of the input was cached",
-        f"retries {trace.time.retry_seconds:.2f} s (1), waiting for people",
+        f"retries {trace.time.retry_seconds:.2f} s (1), waiting",
         'c1 cache {"hit":false}',
         "evidence   c1 flaky(): fine",
         f"approve by r1 (support): approved ({events(trace, 'decision_judged')[0].at:%Y-%m-%d %H:%M:%S}",
