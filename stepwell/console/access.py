@@ -38,6 +38,8 @@ class Person:
     """Signed in by a link, and so able to sign out."""
     csrf: str = field(default="", repr=False)
     """What a form must send back in its `csrf` field."""
+    is_acted_for: bool = False
+    """A service has named this person, and has only their rights."""
 
     @property
     def id(self) -> str:
@@ -128,7 +130,14 @@ class Access:
                 raise forbidden(f"Acting for another user takes the role {settings.service_role}.")
             user, is_auditor = _acted_for(request.headers[ACT_FOR], user.tenant), False
         return Person(
-            user, settings.reviewer_role, is_auditor, is_service, by_bearer, bool(session), csrf
+            user,
+            settings.reviewer_role,
+            is_auditor,
+            is_service,
+            by_bearer,
+            bool(session),
+            csrf,
+            is_acted_for=ACT_FOR in request.headers,
         )
 
     def check_csrf(self, request: Request, person: Person, body: bytes) -> None:

@@ -15,6 +15,7 @@ from stepwell.console.problems import ErrorBody, Problem
 from stepwell.console.service import MOST_ITEMS, CurrentService
 from stepwell.console.streams import EventStream
 from stepwell.schemas.base import Inbound, Json, Name, Wire
+from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.events import ReviewClosed
 from stepwell.schemas.files import Attachments, FileRef, with_words
 from stepwell.schemas.request import Budget, CallerContext, ImportedTurns, Message, Words
@@ -59,6 +60,20 @@ class RunRef(Wire):
 
 class Cancel(Inbound):
     reason: str = Field(default="", max_length=1000)
+
+
+class Resolve(Resolution):
+    tenant: str | None = Field(default=None, max_length=256)
+    """Only this tenant's calls. Empty: those with none. A service that has one need not say it."""
+
+
+class Resume(Inbound):
+    budget: Budget | None = None
+
+
+class Undo(Inbound):
+    writes: Annotated[list[Name], Field(min_length=1, max_length=1000)] | None = None
+    """The `call` of each chosen action. By default, all that have an undo."""
 
 
 class Decide(Inbound):
@@ -208,6 +223,28 @@ async def cancel(
 ) -> RunRef:
     await service.cancel(person, run, body.reason if body else "")
     return RunRef(run_id=run)
+
+
+@router.post("/resolve")
+async def resolve(person: CurrentPerson, service: CurrentService, body: Resolve) -> Receipt:
+    """For services: the outcome of a call that returned `Pending(ref)`. It is safe to repeat."""
+    return await service.resolve(person, body, body.tenant)
+
+
+@router.post("/resume", status_code=202)
+async def resume(
+    person: CurrentPerson, service: CurrentService, run: RunId, body: Resume | None = None
+) -> RunRef:
+    """Carries your blocked or exhausted run on, as a new run. Asking twice gives one."""
+    return RunRef(run_id=await service.resume(person, run, body.budget if body else None))
+
+
+@router.post("/undo", status_code=202)
+async def undo(
+    person: CurrentPerson, service: CurrentService, run: RunId, body: Undo | None = None
+) -> RunRef:
+    """For staff and services: starts a run that reverses an ended one's writes, under review."""
+    return RunRef(run_id=await service.undo(person, run, body.writes if body else None))
 
 
 @router.get("/reviews")

@@ -2,15 +2,18 @@
 
 | who | may |
 |---|---|
-| the run's own user | see it, send it messages, cancel it |
+| the run's own user | see it, send it messages, cancel it, resume it |
 | a reviewer | see and decide their reviews; see a run while they review it, or once they have decided |
+| one with the role `reviewer` | ask to undo the writes of another's run that they see |
 | an auditor | see every run and review, unredacted |
 | a service | choose run ids, set `context` and `history`, and act for any user with that user's rights |
+| a service, also | bring callbacks, and in its own name ask to undo any run's writes |
 
 A person is a tenant and an id. One who has a tenant gets these rights only inside it.
 """
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -21,6 +24,8 @@ from fastapi import Depends, Request
 from temporalio.converter import PayloadCodec
 
 from stepwell.agents.files import File
+from stepwell.analysis.agents import spec_at
+from stepwell.analysis.follow_ups import can_resume, undoable_writes
 from stepwell.client import Client, RunNotFound
 from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.console import files, inbox, redaction
@@ -31,15 +36,30 @@ from stepwell.loop import ids
 from stepwell.loop.reducer.reviews import with_approval
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
+from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.files import Attachment, FileRef
 from stepwell.schemas.request import Budget, ImportedTurn, same_person
+from stepwell.schemas.reservations import RECOVERY_PREFIX
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import PendingReview, Receipt
 from stepwell.schemas.summaries import Conversation, Page, ReviewSummary, RunSummary
 from stepwell.schemas.trace import Trace
+from stepwell.schemas.undo import UNDO_PREFIX, GroupWrite
 
 MOST_ITEMS = 200
 READ_SECONDS = 30
+
+_OWN_IDS = re.compile(rf"stepwell(-[0-9a-f]{{16}})?:|{RECOVERY_PREFIX}|{UNDO_PREFIX}|resume-")
+"""How Stepwell's own ids begin. A run that took one first would keep the real one from starting."""
+
+
+@dataclass
+class RunView:
+    """A run as one person may see it, and what they may do now that it has ended."""
+
+    trace: Trace
+    may_resume: bool
+    undoable: list[GroupWrite]
 
 
 @dataclass
@@ -87,6 +107,8 @@ class Service:
             raise forbidden("Only a service may set context or history, since a run trusts them.")
         if run_id is not None and key is not None:
             raise ValueError("give key or run_id, not both")
+        if run_id is not None and (own := _OWN_IDS.match(run_id)):
+            raise ValueError(f"run_id: those that begin with {own[0]} are Stepwell's own")
         if after is not None and not _owns(person, await self._read(after)):
             raise not_found()
         if key is not None:
@@ -137,18 +159,29 @@ class Service:
         ended = trace.status not in ("running", "waiting")
         if not (ended or wait):
             return None
+        redactor = self._redactor(person, trace)
         try:
             async with asyncio.timeout(READ_SECONDS if ended else wait):
                 result = await self.client.run(run_id).result()
         except TimeoutError:
-            return trace.result
+            return redactor.result(trace.result)
         if _owns(person, trace):
-            return result
-        return (await self._visible(person, run_id)).result  # Without the unscreened messages.
+            return redactor.result(result)
+        trace = await self._visible(person, run_id)  # Its result lacks the unscreened messages.
+        return redactor.result(trace.result)
 
     async def trace(self, person: Person, run_id: str) -> Trace:
         trace = await self._visible(person, run_id)
         return self._redactor(person, trace).trace(trace)
+
+    async def run(self, person: Person, run_id: str) -> RunView:
+        trace = await self._visible(person, run_id)
+        redacted = self._redactor(person, trace).trace(trace)
+        return RunView(
+            redacted,
+            may_resume=not _why_no_resume(person, trace) and can_resume(trace),
+            undoable=[] if _why_no_undo(person, trace) else undoable_writes(redacted),
+        )
 
     async def events(
         self, person: Person, run_id: str, offset: int = 0
@@ -156,6 +189,8 @@ class Service:
         """The events, until the run ends or the person may no longer see it. A refusal comes at once."""
         trace = await self._visible(person, run_id)
         redactor = self._redactor(person, trace)
+        if offset <= len(trace.events):
+            redactor.spec = spec_at(trace.events, offset)
         always_visible = _always_sees(person, trace)
 
         async def follow() -> AsyncGenerator[ev.Event, None]:
@@ -183,8 +218,38 @@ class Service:
         return await self.client.run(run_id).message(text, id=id, attachments=attached)
 
     async def cancel(self, person: Person, run_id: str, reason: str = "") -> None:
-        if (await self._own(person, run_id)).status in ("running", "waiting"):
+        trace = await self._own(person, run_id)
+        if run_id.startswith(UNDO_PREFIX) and not person.is_service:
+            raise forbidden("Staff have asked for this undo, so only its reviewers can stop it.")
+        if trace.status in ("running", "waiting"):
             await self.client.run(run_id).cancel(reason)
+
+    async def resolve(self, person: Person, given: Resolution, tenant: str | None) -> Receipt:
+        """To a tenant's service, another tenant's ref is one that no call has returned."""
+        if not person.is_service:
+            raise forbidden("Only a service may bring a callback.")
+        if person.tenant and tenant not in (None, person.tenant):
+            raise forbidden("A service with a tenant may resolve only that tenant's calls.")
+        result = given.result if given.error is None else ...
+        return await self.client.resolve(
+            given.ref, result=result, error=given.error, tenant=person.tenant or tenant
+        )
+
+    async def resume(self, person: Person, run_id: str, budget: Budget | None = None) -> str:
+        trace = await self._visible(person, run_id)
+        if why := _why_no_resume(person, trace):
+            raise forbidden(why)
+        _require_ended(trace)
+        return (await self.client.run(run_id).resume(budget=budget)).id
+
+    async def undo(self, person: Person, run_id: str, writes: list[str] | None = None) -> str:
+        trace = await self._read(run_id)
+        if not (_serves(person, trace) or _may_see(person, trace)):
+            raise not_found()
+        if why := _why_no_undo(person, trace):
+            raise forbidden(why)
+        _require_ended(trace)
+        return (await self.client.run(run_id).undo(writes, by=person.id)).id
 
     async def runs(
         self,
@@ -325,6 +390,38 @@ def may_open(person: Person, trace: Trace, run_id: str) -> bool:
 
 def _owns(person: Person, trace: Trace) -> bool:
     return person.is_user(trace.user_id, trace.tenant)
+
+
+def _serves(person: Person, trace: Trace) -> bool:
+    """Whether this is a service in its own name, and the run is within its reach."""
+    return person.is_service and not person.is_acted_for and person.reaches(trace.tenant)
+
+
+def _why_no_resume(person: Person, trace: Trace) -> str | None:
+    """The new run has the old one's user, who must not get back rights that they have lost."""
+    if not _owns(person, trace):
+        return "Only the run's own user may do this."
+    then = next((e.user for e in trace.events[:1] if isinstance(e, ev.Started)), person.user)
+    now = person.user
+    changed = any(then.attributes.get(name, v) != v for name, v in now.attributes.items())
+    if changed or set(then.roles) - set(now.roles):
+        return "Your roles or attributes are no longer this run's. Start a run after it instead."
+    return None
+
+
+def _why_no_undo(person: Person, trace: Trace) -> str | None:
+    if _serves(person, trace):
+        return None
+    if _owns(person, trace):
+        return "A run's own user may not undo its writes."
+    if person.reviewer_role not in person.roles:
+        return f"Asking for an undo takes the role {person.reviewer_role}."
+    return None
+
+
+def _require_ended(trace: Trace) -> None:
+    if trace.status in ("running", "waiting"):
+        raise Problem(409, "not_ended", "The run has not ended.")
 
 
 def _always_sees(person: Person, trace: Trace) -> bool:

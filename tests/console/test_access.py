@@ -40,6 +40,8 @@ class Route:
 RUN, REVIEW = "run={run}", "run={run}&id={review}"
 ALL, INSIDERS = (200,) * 6, (404, 404, 404, 200, 200, 200)
 DECIDERS, AUDITORS = (404, 404, 404, 403, None, 403), (403, 403, 403, 409, 403, 403)
+RESUMERS, UNDOERS = (404, 404, 404, 403, 403, 409), (404, 404, 409, 403, 403, 403)
+SERVICES = (403, 403, 200, 403, 403, 403)
 ROUTES = [
     Route("GET", "/health", ALL, is_open=True),
     Route("GET", "/sign-in", (401,) * 6, "code=guess", is_open=True),
@@ -63,6 +65,9 @@ ROUTES = [
     Route("GET", "/api/events", INSIDERS, RUN),
     Route("POST", "/api/message", (404, 404, 404, 403, 403, None), RUN, {"json": {"text": "Hi."}}),
     Route("POST", "/api/cancel", (404, 404, 404, 403, 403, None), RUN),
+    Route("POST", "/api/resolve", SERVICES, body={"json": {"ref": "r", "result": 1}}),
+    Route("POST", "/api/resume", RESUMERS, RUN),
+    Route("POST", "/api/undo", UNDOERS, RUN),
     Route("GET", "/api/reviews", ALL),
     Route("GET", "/api/reviews", (403, 403, 403, 200, 403, 403), "everyone=true"),
     Route("GET", "/api/review", INSIDERS, REVIEW),
@@ -72,6 +77,8 @@ ROUTES = [
     Route("GET", "/", ALL),
     Route("GET", "/runs", ALL),
     Route("GET", "/run", INSIDERS, "id={run}"),
+    Route("POST", "/resume", RESUMERS, RUN),
+    Route("POST", "/undo", UNDOERS, RUN),
     Route("GET", "/review", INSIDERS, REVIEW),
     Route("POST", "/review", DECIDERS, REVIEW, {"data": {"pane": "approve"}}),
 ]

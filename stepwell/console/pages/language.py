@@ -44,6 +44,10 @@ class Translator:
     def __call__(self, key: str, /, **values: Any) -> str:
         return catalogue(self.language)[key].format(**values)
 
+    def word(self, group: str, value: str) -> str:
+        """For a set of values that later versions add to. One that is not known stays as it is."""
+        return catalogue(self.language).get(f"{group}.{value}", value)
+
     def listed(self, items: list[str], joint: str = "and") -> str:
         return self(f"joint.{joint}").join(items)
 

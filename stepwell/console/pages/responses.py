@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from stepwell.console.pages import forms, hidden_characters, language
 from stepwell.console.pages.review_page import shape_of
+from stepwell.console.pages.timeline import callback_line, wait_line
 from stepwell.console.prefix import link, prefix_of
 from stepwell.console.problems import Problem
 from stepwell.schemas.base import clip
@@ -90,4 +91,5 @@ def _templates() -> Environment:
         with_tenant=_with_tenant,
     )
     templates.globals.update(shape_of=shape_of, absent=forms.ABSENT)
+    templates.globals.update(wait_line=wait_line, callback_line=callback_line)
     return templates

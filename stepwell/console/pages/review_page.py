@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from stepwell.analysis.agents import spec_at
 from stepwell.console.pages import forms
 from stepwell.console.pages.hidden_characters import has_hidden
 from stepwell.console.service import ReviewView
@@ -13,7 +14,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.request import User
 from stepwell.schemas.reviews import PendingReview, Rule
-from stepwell.schemas.spec import ToolSpec
+from stepwell.schemas.spec import AgentSpec, ToolSpec
 from stepwell.schemas.trace import Trace
 
 WORDS_SHOWN = 5
@@ -54,8 +55,12 @@ class ReviewPage:
         return shape_of(self.review)
 
     @property
+    def spec(self) -> AgentSpec:
+        return spec_at(self.trace.events, self.opened.seq) or self.started.spec
+
+    @property
     def tool(self) -> ToolSpec | None:
-        return self.started.spec.tool(self.review.tool or "")
+        return self.spec.tool(self.review.tool or "")
 
     @property
     def description(self) -> tuple[str, str]:
@@ -77,7 +82,7 @@ class ReviewPage:
 
     @property
     def can_respond(self) -> bool:
-        return not (self.shape == "answer" and self.started.spec.typed)
+        return not (self.shape == "answer" and self.spec.typed)
 
     @property
     def said(self) -> list[str]:
@@ -161,5 +166,5 @@ class ReviewPage:
 
 
 def shape_of(review: PendingReview) -> str:
-    """`call`, `outcome`, `question`, or what is held: `input`, `observation` or `answer`."""
-    return review.subject if review.kind == "action" else review.kind
+    """`call`, `outcome`, `undo`, `question`, or what is held: `input`, `observation` or `answer`."""
+    return review.subject if review.kind == "action" or review.subject == "undo" else review.kind

@@ -1,6 +1,7 @@
 """The routes of the pages: the inbox, a review, a run, and the list of runs."""
 
 import asyncio
+import re
 import secrets
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -16,19 +17,22 @@ from stepwell.console.pages import language
 from stepwell.console.pages.decision_form import decision_from
 from stepwell.console.pages.responses import render
 from stepwell.console.pages.review_page import ReviewPage
-from stepwell.console.pages.timeline import evidence_of, timeline_of
+from stepwell.console.pages.timeline import actions_of, evidence_of, timeline_of
 from stepwell.console.prefix import link
 from stepwell.console.problems import Problem, problem_of
 from stepwell.console.service import CurrentService, ReviewView, may_open
 from stepwell.schemas import events as ev
 from stepwell.schemas.errors import StepwellError
 from stepwell.schemas.result import Interruption, RunStatus
+from stepwell.schemas.undo import UNDO_PREFIX
 
 STATUSES = (*get_args(RunStatus), *get_args(Interruption))
 LIVE = ("running", "waiting")
 PAGE_SIZE = 50
 STORE_SECONDS = 0.5
 """A run's page comes from its history, and does not wait long for what the store adds."""
+
+_UNDO_RUN = re.compile(rf"{UNDO_PREFIX}[0-9a-f]{{20}}")
 
 router = APIRouter(include_in_schema=False)
 
@@ -60,9 +64,11 @@ async def run(
     service: CurrentService,
     id: str,
     page: int | None = None,
+    undo: str = "",
 ) -> Response:
-    trace = await service.trace(person, id)
-    conversation = None
+    """`undo` names a run that the form has just started."""
+    view = await service.run(person, id)
+    trace, conversation = view.trace, None
     with suppress(Problem, StepwellError, TimeoutError):  # A reviewer sees only this run.
         conversation = await asyncio.wait_for(service.conversation(person, id), STORE_SECONDS)
     web_ui = request.app.state.settings.temporal_ui_url
@@ -77,12 +83,35 @@ async def run(
         timeline=timeline_of(
             trace.events, page, language.Translator(language.language_of(request))
         ),
-        actions=[e.action for e in trace.events if isinstance(e, ev.Acted)],
+        actions=actions_of(trace.events),
+        replies=[e.text for e in trace.events if isinstance(e, ev.Replied) and e.text],
+        handoffs=[e for e in trace.events if isinstance(e, ev.HandedOff)],
+        not_undone=[e for e in trace.events if isinstance(e, ev.NotUndone)],
+        may_resume=view.may_resume,
+        undoable=view.undoable,
+        undo_run=undo if view.undoable and _UNDO_RUN.fullmatch(undo) else None,
         evidence=evidence_of(trace.events),
         may_open=partial(may_open, person, trace),
         web_ui=web_ui and f"{web_ui.rstrip('/')}/{path}",
         live=trace.status in LIVE,
     )
+
+
+@router.post("/resume")
+async def resume(
+    request: Request, person: CurrentPerson, service: CurrentService, run: str
+) -> Response:
+    return RedirectResponse(link(request, "/run", id=await service.resume(person, run)), 303)
+
+
+@router.post("/undo")
+async def undo(
+    request: Request, person: CurrentPerson, service: CurrentService, run: str
+) -> Response:
+    """It leads back to the ended run, since whoever asks need not be one who may see the new one."""
+    typed = parse_qsl((await request.body()).decode(errors="replace"))
+    started = await service.undo(person, run, [value for name, value in typed if name == "write"])
+    return RedirectResponse(link(request, "/run", id=run, undo=started), 303)
 
 
 @router.get("/review")

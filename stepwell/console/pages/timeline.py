@@ -1,7 +1,8 @@
 """One page of a run's events, in words and grouped by step."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC
 from itertools import groupby
 from typing import Any
 
@@ -9,8 +10,9 @@ from stepwell.console.pages.hidden_characters import as_json
 from stepwell.console.pages.language import Translator
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json, clip
-from stepwell.schemas.calls import Evidence
+from stepwell.schemas.calls import Action, Evidence
 from stepwell.schemas.result import Spend
+from stepwell.schemas.waits import Wait
 
 EVENTS_PER_PAGE = 200
 LONGEST_TEXT = 4000
@@ -66,6 +68,51 @@ def evidence_of(events: Sequence[ev.Event]) -> list[Evidence]:
                 Evidence(id=seen.id, tool=seen.tool, arguments=seen.arguments, excerpt=excerpt)
             )
     return found
+
+
+def actions_of(events: Sequence[ev.Event]) -> list[Action]:
+    """The writes that happened, with those that were later undone marked so."""
+    undone = {event.key for event in events if isinstance(event, ev.Undone)}
+    return [
+        a.model_copy(update={"undone": True}) if (a.call if a.simulated else a.key) in undone else a
+        for a in (event.action for event in events if isinstance(event, ev.Acted))
+    ]
+
+
+def wait_line(wait: Wait, t: Translator) -> Line:
+    until = wait.deadline and f"{wait.deadline.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    parts = [
+        " ".join(filter(None, [wait.tool, wait.call and f"({wait.call})"])),
+        wait.ref and t("run.wait_ref", ref=wait.ref),
+        until and t("run.wait_until", when=until),
+        wait.reason,
+    ]
+    title = t("event.wait_opened", kind=t.word("wait", wait.kind))
+    return Line(title, " · ".join(part for part in parts if part), "wary")
+
+
+def callback_line(e: ev.CallbackReceived, t: Translator) -> Line:
+    tone = {"accepted": "good", "conflict": "bad", "late": "wary"}.get(e.verdict, "quiet")
+    outcome = t("callback.failed" if e.arrival.failed else "callback.succeeded")
+    parts = [e.call, t("run.wait_ref", ref=e.arrival.ref), outcome]
+    return Line(t(f"callback.{e.verdict}"), " · ".join(filter(None, parts)), tone)
+
+
+def _child_waiting(e: ev.ChildWaiting, t: Translator) -> Iterator[Line]:
+    for wait in e.waits or ():
+        yield replace(wait_line(wait, t), run_id=wait.run_id)
+
+
+def _undone(e: ev.Undone, t: Translator) -> Line:
+    if not e.call:
+        return Line(t("event.undone_twice", by=e.by), e.key, "bad")
+    return Line(t("event.undone", id=e.call, tool=e.tool, by=e.by), tone="wary")
+
+
+def _replied(e: ev.Replied, t: Translator) -> Line:
+    if e.text:
+        return Line(t("event.replied"), e.text, "model")
+    return Line(t("event.not_replied"), "\n".join(e.problems or ()), "wary")
 
 
 def _lines(event: ev.Event, t: Translator) -> list[Line]:
@@ -215,8 +262,10 @@ RENDERERS: dict[type, Callable[[Any, Translator], Line | Iterator[Line]]] = {
     ev.ReservationsSynced: lambda e, t: (
         Line(t("event.sync_failed"), e.error, "bad") if e.error else Line(t("event.synced"))
     ),
-    ev.WaitOpened: lambda e, t: Line(t("event.wait_opened", kind=e.wait.kind), e.wait.id, "wary"),
-    ev.WaitClosed: lambda e, t: Line(t("event.wait_closed", closure=e.closure), e.wait_id),
+    ev.WaitOpened: lambda e, t: wait_line(e.wait, t),
+    ev.WaitClosed: lambda e, t: Line(
+        t("event.wait_closed", closure=t.word("wait_end", e.closure)), e.wait_id
+    ),
     ev.UnknownEvent: lambda e, t: Line(
         t("event.unknown", name=e.type),
         tone="wary",
@@ -237,9 +286,21 @@ RENDERERS: dict[type, Callable[[Any, Translator], Line | Iterator[Line]]] = {
     ),
     ev.AnswerChecked: _checked,
     ev.Compacted: lambda e, t: Line(t("event.compacted"), e.conclusions),
+    ev.ChildWaiting: _child_waiting,
+    ev.CallPending: lambda e, t: Line(t("event.pending", id=e.pending.call)),
+    ev.CallbackExpected: _bookkeeping,
+    ev.CallbackReceived: callback_line,
+    ev.UndoStarted: lambda e, t: Line(t("event.undo_started"), e.reason, "wary", run_id=e.of),
+    ev.Undone: _undone,
+    ev.NotUndone: lambda e, t: Line(t("run.not_undone"), e.reason, "bad", "\n".join(e.writes)),
+    ev.UndoEnded: lambda e, t: Line(t("event.undo_ended")),
+    ev.HandedOff: lambda e, t: Line(
+        t("event.handed_off", previous=e.previous, agent=e.spec.name), tone="model"
+    ),
+    ev.Replied: _replied,
     ev.Ended: _ended,
     **dict.fromkeys(
-        (ev.Twinned, ev.WriteStarted, ev.ChildWaiting, ev.Drafted, ev.Continued, ev.Stopping),
+        (ev.Twinned, ev.WriteStarted, ev.Drafted, ev.Continued, ev.Stopping),
         _bookkeeping,
     ),
 }
