@@ -64,7 +64,10 @@ def money_in(text: str) -> list[frozenset[Decimal]]:
 
 def amounts(text: str) -> Iterator[Amount]:
     """Numbers that have a currency, or exactly two decimals. The text must be `plain`."""
-    numbers = list(numerals(text))
+    return amounts_among(text, list(numerals(text)))
+
+
+def amounts_among(text: str, numbers: list[Numeral]) -> Iterator[Amount]:
     found = {amount.start: amount for amount in _with_currency(text, numbers)}
     end = 0
     for number in numbers:

@@ -52,3 +52,13 @@ def first_places(needles: Collection[Needle], haystack: Iterable[str]) -> dict[N
         while ending not in ends:
             ends[ending], ending = end, suffix[ending]
     return {each: ends[last] - len(each) for each, last in last_nodes.items() if last in ends}
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """With these stretches struck out, and all else in its place."""
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if end > done:
+            pieces += [text[done:start], "\0" * (end - max(start, done))]
+            done = end
+    return "".join([*pieces, text[done:]])

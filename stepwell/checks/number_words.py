@@ -44,6 +44,11 @@ def ending_at(text: str, end: int) -> tuple[int, tuple[Decimal, ...]]:
     return end, ()
 
 
+def of(word: str) -> tuple[Decimal, ...]:
+    """What one short word may mean."""
+    return _values(word.lower())
+
+
 @lru_cache(maxsize=4096)
 def _languages_of(word: str) -> frozenset[str]:
     # Some words, such as "millions" and "cents", are numbers only after another.

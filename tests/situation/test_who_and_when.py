@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stepwell import Context, Review, User, tool
-from stepwell.checks.dates import without_the_time
+from stepwell.checks.figures import ungrounded
 from stepwell.client import RunFailed
 from stepwell.client.cases import case_of
 from stepwell.testing import ScriptedModel, call
@@ -189,15 +189,14 @@ async def test_a_grounded_answer_may_give_the_date(serve, form):
 @pytest.mark.parametrize(
     ("answer", "left"),
     [
-        ("On Dec. 30th, 2026 at 2:05 pm", ""),
-        ("30.12.2026, 14:05; 12/30/2026; 2026年12月30日", ""),
-        ("Within 30 days, for 12.", "3012"),
-        ("On December 3, or 130 December", "3130"),
+        ("On Dec. 30th, 2026 at 2:05 pm", []),
+        ("30.12.2026, 14:05; 12/30/2026; 2026年12月30日", []),
+        ("Within 30 days, for 12.", ["30", "12"]),
+        ("On December 3, or 130 December", ["December 3", "130"]),
     ],
 )
 def test_only_the_date_as_a_whole_is_known(answer, left):
-    rest = without_the_time(answer, datetime(2026, 12, 30, 14, 5))
-    assert "".join(re.findall(r"\d", rest)) == left
+    assert ungrounded(answer, [], now=datetime(2026, 12, 30, 14, 5, tzinfo=UTC)) == left
 
 
 async def test_a_deep_context_does_not_keep_a_sub_agents_review_from_its_parent(serve):
