@@ -19,7 +19,7 @@ from typing import Any, cast
 from stepwell.activities import token_stream
 from stepwell.agents.context import Context
 from stepwell.analysis import provenance
-from stepwell.checks import figures, write_claims
+from stepwell.checks import amounts, figures, write_claims
 from stepwell.examples import refund, sales, weather
 from stepwell.loop import note_marker
 from stepwell.masking import Masker
@@ -45,6 +45,20 @@ ENDINGS = ["", "0[", "x1"]
 FIGURES = [
     "100,", "№,", "1.", "1-", "a1-", "a№-", "a-№ ", "1_", "1-a", "№% ", "0.№ ", "\n- ", "\n1. ",
     "usd1", "1t11:", "\\n",
+]  # fmt: skip
+MONEY = [
+    "$№ ", "$", "№ € ", "№.50 ", "1 000 ", "1'", "№万", "1万", "九", "九元", "№元5角", "one ", "euros ",
+    "one dollar ", "one two three four five six ten dollars ", "a№b euros ", "№ cents ", "USD ", "№ mil ",
+]  # fmt: skip
+WRITTEN = [
+    *FIGURES, *MONEY, "May ", "May 1 ", "1 May ", "1-2 May ", "1/", "1/2 ", "2026-01-02 ", "1月", "1月2日",
+    "1:", "1:11 ", "1 pm ", "A1 ", "AB № ", "step 1 ", "(1) ", "24/7 ", "№ days ", "about № ",
+    "ending in № ", "$№ 2 5% ",
+]  # fmt: skip
+ROWS = [
+    '{"price":№,"qty":2},', '{"a":№,"b":1,"c":2,"d":3,"e":4},', '{"name":"a№","price":№},', "№,",
+    '[{"id":"a№","price":1},{"id":"b№","price":№}],', '{"k№":1},', '"2026-01-02T03:04:05Z",',
+    "[" * 25 + "№" + "]" * 25 + ",", '{"a":' * 25 + "№" + "}" * 25 + ",",
 ]  # fmt: skip
 CLAIMS = [
     "submitted ", "not submitted ", "not submitted, ", "refund submitted a№. ", "(submitted)",
@@ -142,7 +156,13 @@ def subjects() -> Iterator[Subject]:
         item = text[: len(text) // 2]
         return figures.ungrounded(item, figures.mentions(text, item))
 
-    yield Subject("grounding", lambda t: figures.ungrounded(t, [t.replace("2", "3")]), FIGURES)
+    def in_records(text: str) -> object:
+        rows = text[: text.rfind(",") + 1]
+        return figures.ungrounded("a100 cost $0.77 on May 9, in 77 days.", [f"[{rows}0]"])
+
+    yield Subject("grounding", lambda t: figures.ungrounded(t, [t.replace("2", "3")]), WRITTEN)
+    yield Subject("grounding, JSON", in_records, ROWS)
+    yield Subject("amounts", lambda t: (amounts.money_in(t), amounts.values_of(t)), MONEY)
     yield Subject("grounding, stored", in_archive, FIGURES)
     yield Subject("claims", check_claims, CLAIMS)
     yield Subject("runtime's mark", note_marker.quoted, PROSE)

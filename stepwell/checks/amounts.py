@@ -19,9 +19,9 @@ _HAN_UNIT = (
     r"|人民币|英镑|美金|港币|ドル|ユーロ|원"
 )
 _UNIT = re.compile(
-    rf"(?P<sign>{_SIGN})|(?P<han>{_HAN_UNIT})|(?<![A-Za-zÀ-ɏ])"
+    rf"(?=[^\d\s.,-])(?:(?P<sign>{_SIGN})|(?P<han>{_HAN_UNIT})|(?<![A-Za-zÀ-ɏ])"
     rf"(?:(?P<word>(?i:{_UNIT_WORD}))(?!-)|(?P<code>[A-Z]{{3}}|(?i:{_COMMON_CODE}))"
-    r"|(?P<minor>(?i:cents?|centimes?|c[eé]ntimos?|centavos?|pence)))(?![A-Za-zÀ-ɏ])"
+    r"|(?P<minor>(?i:cents?|centimes?|c[eé]ntimos?|centavos?|pence)))(?![A-Za-zÀ-ɏ]))"
 )
 _BETWEEN = re.compile(
     r"(?:[.,][-–]{1,2})?[*_]{0,2}(?: (?:US|U\.S\.|de|di) ?-?| d['’]| ?)[*_]{0,2}-?"

@@ -15,7 +15,8 @@ FEW = 3
 LONGEST_SPAN = 1000
 
 _NEXT_DAY = re.compile(
-    r"tomorrow|(?:next|following) day|\bmorgen\b|demain|mañana|明[日天]|翌日|次日", re.IGNORECASE
+    r"tomorrow|(?:next|following) day|day after|\bmorgen\b|demain|mañana|明[日天]|翌日|次日",
+    re.IGNORECASE,
 )
 _DAY_BEFORE = re.compile(r"yesterday|gestern|\bhier\b|\bayer\b|昨[日天]", re.IGNORECASE)
 _WORKING = re.compile(
@@ -36,6 +37,9 @@ class DateArithmetic:
         steps |= set(product(today, {-span for span in spans}))
         if _NEXT_DAY.search(text):
             steps |= set(product(named | today, [1]))
+        texts = (text for seen in sources.observed for text in seen.result.texts.get("other", ()))
+        if any(map(_NEXT_DAY.search, texts)):
+            steps |= set(product(today | latest, [1]))
         if _DAY_BEFORE.search(text):
             steps |= set(product(today, [-1]))
         working = bool(_WORKING.search(text))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from stepwell.checks import locales
@@ -61,7 +62,9 @@ _IN_HAN = re.compile(
 
 @cache
 def _with_names() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    names = "|".join(sorted(map(re.escape, locales.months()), key=len, reverse=True))
+    # By first letter, since a flat list of all names would be tried in full at each word.
+    by_letter = groupby(sorted(locales.months()), key=lambda name: name[0])
+    names = "|".join(f"{a}(?:{'|'.join(re.escape(n[1:]) for n in rest)})" for a, rest in by_letter)
     month = rf"(?P<month>{names})(?![A-Za-zÀ-ɏ])"
     year = rf"(?:\.?(?:,? |-| del? | of )(?P<year>{_YEAR})(?!\d))"
     day_first = (

@@ -1,7 +1,7 @@
 """The grounding check: finds the figures and identifiers in an answer that no source gave."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -59,7 +59,7 @@ def ungrounded(
     sources: Iterable[str],
     background: Iterable[str] = (),
     now: datetime | None = None,
-    earlier: Iterable[str] = (),
+    earlier: Sequence[str] = (),
 ) -> list[str]:
     """The answer's figures and identifiers that the sources neither have nor give by arithmetic.
 
@@ -72,14 +72,14 @@ def ungrounded(
     return loose_in(answer, Sources(sources, background, now), earlier)
 
 
-def loose_in(answer: str, sources: Sources, earlier: Iterable[str] = ()) -> list[str]:
-    if not (loose := _Check(answer, sources, Values()).loose()):
+def loose_in(answer: str, sources: Sources, earlier: Sequence[str] = ()) -> list[str]:
+    loose = _Check(answer, sources, Values()).loose()
+    if not (loose and earlier):
         return loose
-    worked_out, checks = Values(), 0
+    worked_out = Values()
     for text in earlier:
         _Check(text, sources, worked_out).loose()
-        checks += 1
-    return _Check(answer, sources, worked_out).loose() if checks else loose
+    return _Check(answer, sources, worked_out).loose()
 
 
 class _Check:
@@ -144,8 +144,8 @@ class _Check:
         values = figure.values + (readings(digits) if figure.scale and sources.has_scale else ())
         if any(sources.numbers.has(kind, v) or self.worked_out.has(kind, v) for v in values):
             return True
-        slack = self._slack(figure)
         for value in values:
+            slack = self._slack(figure, value)
             if slack and sources.numbers.has(kind, value, slack):
                 return True
             if kind == "percent" and sources.numbers.has("other", value / 100, slack / 100):
@@ -164,9 +164,8 @@ class _Check:
         is_list = parts and (" " in digits or len(parts) > 2)
         return bool(is_list) and all(p and p[0] and sources.numbers.has(kind, p[0]) for p in parts)
 
-    def _slack(self, figure: Quantity) -> Decimal:
+    def _slack(self, figure: Quantity, value: Decimal) -> Decimal:
         """How far from the figure a value may be, and still be rounded to it."""
-        value = figure.values[0]
         exponent, rough = int(value.as_tuple().exponent), figure.is_rough(self.whole)
         if exponent == 0 and not rough and figure.kind in ("money", "days"):
             return Decimal(0)
@@ -187,7 +186,7 @@ class _Check:
         for _ in range(2):  # A total may stand before the subtotals that it is made of.
             left = []
             for each in tried:
-                if each.values and arithmetic.gives(each, self._slack(each)):
+                if each.values and arithmetic.gives(each, self._slack(each, min(each.values))):
                     arithmetic.name([each])
                     self.worked_out.add(each.kind, each.values)
                 else:

@@ -8,13 +8,13 @@ CIRCLED = re.compile(r"[①-⒛❶-➓]|\d\ufe0f?\u20e3")
 
 _MARKER = re.compile(r"^(?:[^\S\n]|[#*>_-])*+(\d{1,2})(?:[.)](?!\d)|、)", re.MULTILINE)
 _COUNTED = re.compile(
-    r"(?:(?<![a-z])(?:step|option|part|point|item|tip|question|method|choice|schritt|punkt|teil"
+    r"(?=\S)(?!\d{3})(?:(?:(?<![a-z])(?:step|option|part|point|item|tip|question|method|choice|schritt|punkt|teil"
     r"|möglichkeit|[ée]tape|paso|opci[oó]n|passo|stap)|ステップ|手順|步骤|方案|选项|方法)"
     r" ?#?(\d{1,2})(?!\d|[.,]\d)"
     r"|第 ?(\d{1,2}) ?[步点项条]|[(\[](\d{1,2})[)\]]|(?<![^\s:;,。])(\d{1,2})[)、]"
     r"|(?<=[:;.。] )(\d{1,2})\.(?= )|(?<=[:;。])(?<!\d:)(\d{1,2})\.(?!\d)"
     r"|^\| ?(\d{1,2}) ?\||^[#* ]{0,6}(\d{1,2})(?::| [-–])\*{0,2} "
-    r"|(?<![\w.,])(\d)(?:st|nd|rd|th) (?=step|option|item|one)",
+    r"|(?<![\w.,])(\d)(?:st|nd|rd|th) (?=step|option|item|one))",
     re.IGNORECASE | re.MULTILINE,
 )
 _IDIOM = re.compile(

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from stepwell.checks.amounts import amounts_among
 from stepwell.checks.numerals import Numeral, numerals, readings
 
-Kind = Literal["money", "days", "percent", "units", "cents", "label", "other"]
-"""Of a source's number only: `units` is a quantity ordered, `cents` an amount in minor units, and
-`label` a year or a part of an identifier."""
+Kind = Literal["money", "days", "percent", "units", "count", "cents", "label", "other"]
+"""Of a source's number only: `units` is a quantity ordered, `count` any other count, `cents` an amount
+in minor units, and `label` a year or a part of an identifier."""
 
 _DAYS = (
     r"[*_]{0,2}[ -]?(?:(?:business|working|calendar|more|full|weitere) )?"

@@ -19,11 +19,13 @@ MOST_FIELDS = 5
 MOST_ROWS_NAMED = 12
 
 _PLAIN = re.compile(r"-?(\d{1,18})(\.\d{1,30})?")
+_EXPONENT = re.compile(r"-?\d(?:\.\d{1,17})?e[-+][01]?\d")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _MONEY = {"price", "prices", "cost", "costs", "fee", "fees", "fare", "subtotal"}
 _OFTEN_MONEY = {"amount", "total", "balance", "shipping", "tax", "discount", "refund", "paid"}
+_COUNTS = {"count", "seats", "stock"}
 _RATES = {"rate", "percent", "pct", "percentage", "ratio", "change", "per", "last"}
-_LABELS = {"id", "zip", "phone", "number", "code", "year", "last4", "four", "sku"}
+_LABELS = {"id", "zip", "phone", "last4", "sku"}
 _WHOLE_CURRENCY = re.compile(r'"(?:jpy|krw|vnd|clp|isk)"', re.IGNORECASE)
 
 
@@ -103,6 +105,9 @@ class Result:
         return own + lines + nested
 
     def _leaf(self, text: str, key: str, parent: str) -> list[Field]:
+        if _EXPONENT.fullmatch(text):
+            self.texts["other"].append(text)
+            text = f"{Decimal(text):f}"
         if not (match := _PLAIN.fullmatch(text)):
             self.texts["days" if _kind(key, parent, 0) == "days" else "other"].append(text)
             return []
@@ -153,7 +158,7 @@ def _texts_of(item: Any) -> set[tuple[str, str]]:
 
 def _within(fields: list[Field]) -> Iterator[Worked]:
     """Sums and differences of one record's fields. Nothing is added to a total."""
-    kinds: tuple[Kind, ...] = ("money", "days", "other")
+    kinds: tuple[Kind, ...] = ("money", "days", "count", "other")
     for kind in kinds if len(fields) > 1 else ():
         alike = [each for each in fields if each.kind == kind]
         if not 2 <= len(alike) <= MOST_FIELDS:
@@ -182,7 +187,7 @@ def _kind(key: str, parent: str, decimals: int) -> Kind:
     words = _words(key)
     if words & {"cents", "pence", "minor"}:
         return "cents"
-    if words & {"last4", "four", "id", "zip", "phone", "sku"} or key in _LABELS:
+    if words & _LABELS or key in ("number", "code", "year", "last_four"):
         return "label"
     if words & _RATES or any(word.isdigit() for word in words):
         return "money" if words & _MONEY and "per" in words else "other"
@@ -190,6 +195,8 @@ def _kind(key: str, parent: str, decimals: int) -> Kind:
         return "other" if decimals or words & _MONEY else "days"
     if words & {"qty", "quantity", "nights"} and not words & (_MONEY | {"total"}):
         return "other" if decimals else "units"
+    if (words | _words(parent)) & _COUNTS and not (decimals or words & (_MONEY | _OFTEN_MONEY)):
+        return "count"
     if words & _MONEY or parent in _MONEY or (decimals in (1, 2) and words & _OFTEN_MONEY):
         return "money"
     return "other"

@@ -28,9 +28,9 @@ DAY_OF_MONTH = re.compile(r"(?:st|nd|rd|th|er)\b| ?[日号]|\. ")
 
 _MAY_STAND_FOR: dict[Kind, tuple[Kind, ...]] = {
     "money": ("money", "other"),
-    "days": ("days", "other", "units"),
+    "days": ("days", "other", "units", "count"),
     "percent": ("percent", "other"),
-    "other": ("money", "days", "percent", "units", "cents", "label", "other"),
+    "other": ("money", "days", "percent", "units", "count", "cents", "label", "other"),
 }
 """A price of 10.00 is no source for "10 days", nor a window of 30 days for "$30"."""
 

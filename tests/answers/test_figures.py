@@ -62,7 +62,7 @@ The total is $79.40. | $28 | You have 47 days. | 56 days | 37 days | 11 items | 
 August 9, 2025 | August 28 | August 14, 2024 | 14 September 2025 | 11.04.2025 | le 17 août
 2025年8月4日 | August 11-15 | September 12, 2025 | 2025-09-14 | in July 2025 | 8/28
 4:45 AM | 16:54 | 3:45 PM | 上午4点45分 | JD01 4600 0038 29 | K7311 | K-7301 | ending in 8275
-$47.50 + $6.00 = $54.50 | two hundred dollars | cien euros | 九十元 | It is (75) of them.
+$47.50 + $6.00 = $54.50 | two hundred dollars | cien euros | 九十元 | It is (64) of them.
 """
 
 
@@ -125,7 +125,7 @@ async def test_instructions_and_descriptions_are_sources(serve):
         """Track a parcel of the last 90 days."""
         return ""
 
-    agent = Agent(name="agent", instructions="Returns take 45 days.", tools=[track], grounded=True)
+    agent = Agent(name="a", instructions="Returns take 45 days.", tools=[track], grounded=True)
     script = ["Returns take 50 days.", "Returns take 45 days, and I can look back 90 days."]
     async with serve(agent, model=script) as client:
         result, _ = await finish(client)

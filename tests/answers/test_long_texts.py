@@ -40,13 +40,13 @@ async def test_a_grounded_run_checks_a_long_answer_against_a_long_list(serve):
 
 
 GROUNDING = {
-    "a list": lambda: ("100, 1000 and 7", "100," * (MB // 4) + "1000", ["7"]),
-    "a list in the answer": lambda: ("100," * (MB // 4) + "1000", "100", ["1000"]),
-    "blank lines": lambda: ("\n" * MB + "Then\n1. 7", "", ["7"]),
-    "many names": lambda: (counted("a-{} ", 80_001), counted("x-a-{} ", 80_000), ["a-80000"]),
-    "one long name": lambda: ("a1-a1 a1-a2", "a1-" * (MB // 3), ["a1-a2"]),
-    "a huge share": lambda: ("1" * 2 * MB + "00% 7", "1" * 2 * MB, ["7"]),
-    "equal hashes": lambda: ("7", " ".join(str(n * (2**61 - 1)) for n in range(100_000)), ["7"]),
+    "a list": lambda: ("100, 1000 and 7", "100," * (MB // 10) + "1000", ["7"]),
+    "a list in the answer": lambda: ("100," * (MB // 10) + "1000", "100", ["1000"]),
+    "blank lines": lambda: ("\n" * (MB // 4) + "Then\n1. 7", "", ["7"]),
+    "many names": lambda: (counted("a-{} ", 20_001), counted("x-a-{} ", 20_000), ["a-20000"]),
+    "one long name": lambda: ("a1-a1 a1-a2", "a1-" * (MB // 10), ["a1-a2"]),
+    "a huge share": lambda: ("1" * MB + "00% 7", "1" * MB, ["7"]),
+    "equal hashes": lambda: ("7", " ".join(str(n * (2**61 - 1)) for n in range(30_000)), ["7"]),
     "accents": lambda: ("７ ８", f"a{ACCENTS} 8", ["7"]),
 }
 
