@@ -65,7 +65,8 @@ class Arithmetic:
     def _pool(sources: Sources, kind: str) -> list[Field]:
         """All observed values of this kind, if they are few."""
         fields = {f for seen in sources.observed for f in seen.fields if f.kind == kind}
-        return list(fields) if _is_few(each.value for each in fields) else []
+        distinct = {(each.value, each.is_total): each for each in fields}
+        return list(distinct.values()) if _is_few(each.value for each in fields) else []
 
     def name(self, grounded: Iterable[Quantity]) -> None:
         """Makes these figures of the answer operands."""

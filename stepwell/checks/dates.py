@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from stepwell.checks import locales
+from stepwell.checks.numerals import han_values
 
 
 class Day(NamedTuple):
@@ -53,9 +54,11 @@ _IN_DIGITS = re.compile(
     r"|(?P<a2>\d\d?)(?:/(?P<b2>\d\d?)(?!/|[.,]\d)|\.(?P<b3>\d\d?)\.)"
     r")(?!\d)"
 )
+_BEFORE_A_DATE = re.compile(r"\b(?:on|until|since|am|vom|zum|le|el) \Z", re.IGNORECASE)
+_HAN = "[〇零一二三四五六七八九十]"
 _IN_HAN = re.compile(
-    rf"(?<!\d)(?:(?P<year>{_YEAR}) ?[年년] ?)?(?P<month>\d\d?) ?[月월]"
-    r"(?: ?(?P<day>\d\d?) ?(?:[日号號일]|(?=[-–~〜至到]\d))"
+    rf"(?<!\d)(?:(?P<year>{_YEAR}|{_HAN}{{4}}) ?[年년] ?)?(?P<month>\d\d?|{_HAN}{{1,2}}) ?[月월]"
+    rf"(?: ?(?P<day>\d\d?|{_HAN}{{1,3}}) ?(?:[日号號일]|(?=[-–~〜至到]\d))"
     r"(?:(?:[-–~〜至到]|から)(?P<last>\d\d?)[日号號일])?)?"
 )
 
@@ -66,7 +69,7 @@ def _with_names() -> tuple[re.Pattern[str], re.Pattern[str]]:
     by_letter = groupby(sorted(locales.months()), key=lambda name: name[0])
     names = "|".join(f"{a}(?:{'|'.join(re.escape(n[1:]) for n in rest)})" for a, rest in by_letter)
     month = rf"(?P<month>{names})(?![A-Za-zÀ-ɏ])"
-    year = rf"(?:\.?(?:,? |-| del? | of )(?P<year>{_YEAR})(?!\d))"
+    year = rf"(?:\.?(?:,? |-| del? | of )(?P<year>{_YEAR})(?!\d)|(?:(?<=[a-z])-| ['’])(?P<short>\d\d)\b)"
     day_first = (
         rf"(?<![A-Za-z\d])(?<!\d[.,:])(?=\d)(?:(?P<last>\d\d?){_ORDINAL}{_TO})?"
         rf"(?P<day>\d\d?)(?P<link>{_ORDINAL}(?: of | de |[ -])?){month}"
@@ -83,8 +86,8 @@ def _with_names() -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 def dates_in(text: str) -> list[WrittenDate]:
     """In order. Both ends of "May 5-7" have the same place. The text must be `plain`."""
-    found = [*_in_digits(text)]
-    for pattern in (_IN_HAN, *_with_names()):
+    found = [*_in_digits(text), *_in_han(text)]
+    for pattern in _with_names():
         found += [each for match in pattern.finditer(text) for each in _named(match)]
     kept: list[WrittenDate] = []
     for each in sorted(found, key=lambda each: (each.start, -each.end)):
@@ -111,13 +114,24 @@ def _in_digits(text: str) -> Iterator[WrittenDate]:
         else:
             days = [Day(int(match["y2"] or match["y3"]), int(match["m2"] or match["m3"]), 0)]
         if days := [day for day in days if 1 <= day.month <= 12 and day.day <= 31]:
-            yield WrittenDate(*match.span(), tuple(days), doubtful=bool(match["a2"]))
+            before = text[max(match.start() - 7, 0) : match.start()]
+            doubtful = bool(match["a2"]) and not _BEFORE_A_DATE.search(before)
+            yield WrittenDate(*match.span(), tuple(days), doubtful)
+
+
+def _in_han(text: str) -> Iterator[WrittenDate]:
+    for match in _IN_HAN.finditer(text):
+        year, month, *days = (int((han_values(part or "0") or [0])[0]) for part in match.groups())
+        if 1 <= month <= 12 and max(days) <= 31 and (days[0] or match["month"].isdigit()):
+            for day in days if days[1] else days[:1]:
+                yield WrittenDate(*match.span(), (Day(year, month, day),))
 
 
 def _named(match: re.Match[str]) -> Iterator[WrittenDate]:
-    name, year = match["month"], int(match["year"] or 0)
-    month = int(name) if name.isdigit() else locales.months().get(name.lower(), 0)
-    if not (1 <= month <= 12 and (year or match["day"] or name.isdigit())):
+    name, short = match["month"], match["short"]
+    year = 2000 + int(short) if short else int(match["year"] or 0)
+    month = locales.months().get(name.lower(), 0)
+    if not (month and (year or match["day"])):
         return
     if not year and name == "May" and match.groupdict().get("link") == ". ":
         return  # 1. May I ask...

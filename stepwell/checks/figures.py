@@ -21,6 +21,7 @@ from stepwell.schemas.calls import Observation
 
 MOST_WORKED_OUT = 300
 """The figures of one answer for which arithmetic is tried."""
+EARLIER_CHARACTERS = 10_000
 MOST_ROUNDING = Decimal("0.05")
 """How far off "about 1,200" or "1.2 million" may be."""
 
@@ -78,7 +79,7 @@ def loose_in(answer: str, sources: Sources, earlier: Sequence[str] = ()) -> list
         return loose
     worked_out = Values()
     for text in earlier:
-        _Check(text, sources, worked_out).loose()
+        _Check(text[:EARLIER_CHARACTERS], sources, worked_out).loose()
     return _Check(answer, sources, worked_out).loose()
 
 
@@ -107,7 +108,9 @@ class _Check:
             spans = {int(v) for each in grounded if each.kind == "days" for v in each.values}
             calendar = DateArithmetic(self.sources, self.whole, days, spans)
             new_dates = [each for each in new_dates if calendar.days.isdisjoint(each.readings)]
-            loose = [q for q in loose if q.kind != "days" or calendar.spans.isdisjoint(q.values)]
+            loose = [
+                q for q in loose if not self._is_span(q) or calendar.spans.isdisjoint(q.values)
+            ]
         self.found += [(each.start, self.whole[each.start : each.end]) for each in new_dates]
         for each in self._not_worked_out(loose, grounded) if loose else ():
             shown = self.whole[each.start : each.end] if each.scale else each.digits
@@ -119,6 +122,10 @@ class _Check:
 
     def _has_date(self, written: WrittenDate) -> bool:
         return any(map(self.sources.has_day, written.readings))
+
+    def _is_span(self, figure: Quantity) -> bool:
+        """An estimate, such as 3-5 days, is not worked out from dates."""
+        return figure.kind == "days" and not figure.is_in_range(self.text)
 
     def _times(self) -> None:
         spans = []
