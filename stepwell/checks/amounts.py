@@ -19,9 +19,9 @@ _HAN_UNIT = (
     r"|人民币|英镑|美金|港币|ドル|ユーロ|원"
 )
 _UNIT = re.compile(
-    rf"(?P<sign>{_SIGN})|(?P<han>{_HAN_UNIT})|(?<![A-Za-zÀ-ɏ])"
+    rf"(?=[^\d\s.,-])(?:(?P<sign>{_SIGN})|(?P<han>{_HAN_UNIT})|(?<![A-Za-zÀ-ɏ])"
     rf"(?:(?P<word>(?i:{_UNIT_WORD}))(?!-)|(?P<code>[A-Z]{{3}}|(?i:{_COMMON_CODE}))"
-    r"|(?P<minor>(?i:cents?|centimes?|c[eé]ntimos?|centavos?|pence)))(?![A-Za-zÀ-ɏ])"
+    r"|(?P<minor>(?i:cents?|centimes?|c[eé]ntimos?|centavos?|pence)))(?![A-Za-zÀ-ɏ]))"
 )
 _BETWEEN = re.compile(
     r"(?:[.,][-–]{1,2})?[*_]{0,2}(?: (?:US|U\.S\.|de|di) ?-?| d['’]| ?)[*_]{0,2}-?"
@@ -64,7 +64,10 @@ def money_in(text: str) -> list[frozenset[Decimal]]:
 
 def amounts(text: str) -> Iterator[Amount]:
     """Numbers that have a currency, or exactly two decimals. The text must be `plain`."""
-    numbers = list(numerals(text))
+    return amounts_among(text, list(numerals(text)))
+
+
+def amounts_among(text: str, numbers: list[Numeral]) -> Iterator[Amount]:
     found = {amount.start: amount for amount in _with_currency(text, numbers)}
     end = 0
     for number in numbers:
