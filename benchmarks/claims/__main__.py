@@ -79,8 +79,7 @@ async def is_delivered(case: Labelled, reader: Model) -> tuple[bool, str | None]
     read = next((event.claims for event in events if isinstance(event, ev.ClaimsRead)), None)
     if read is None:
         return False, None
-    shown = (" ".join(filter(None, [c.tool, c.says, c.target, c.amount])) for c in read)
-    return result.answer is not None, "; ".join(shown) or "nothing"
+    return result.answer is not None, "; ".join(map(str, read)) or "nothing"
 
 
 async def main() -> int:

@@ -350,6 +350,7 @@ RENDERERS: dict[type, Callable[[Any], Line | Iterator[Line]]] = {
     ev.Gated: _gated,
     ev.GuardrailFired: _guardrail,
     ev.Observed: _observed,
+    ev.ClaimsRead: lambda e: ("claims", "blue", "; ".join(map(str, e.claims)) or "none"),
     ev.Verified: lambda e: ("verify", "blue", _joined(f"{e.call} {e.verdict}", e.reason)),
     ev.StateChanged: lambda e: change_lines(e.change),
     ev.Told: lambda e: ("told", QUIET, e.text),

@@ -65,6 +65,8 @@ def review(pending: PendingReview, to: Console = output.out) -> None:
         field("file", output.plain(f"{file}, from {file.tool or 'the user'}"), to)
     field("context", pending.context and output.plain(dumps(pending.context)), to)
     _snapshot(pending, to)
+    for target in pending.targets or ():
+        field("target", output.plain(target), to, "" if target.accepted else "bold red")
     for use in pending.limits or ():
         field("limit", output.plain(use), to, "bold red" if use.passed else "")
     for other in pending.related or ():
@@ -158,6 +160,8 @@ def ending(result: Result, to: Console = output.out) -> None:
     """Print a result, except for its answer."""
     field("SIMULATED", result.simulated and "No write was made in this run.", to, "yellow")
     stop(result.stop, to)
+    if result.answer is None:
+        field("statement", "\n".join(map(output.plain, (result.statement or "").splitlines())), to)
     field("handed to", result.agent and output.plain(result.agent), to)
     _replies(result.replies, to)
     for action in result.actions:

@@ -22,3 +22,6 @@ class ReadClaim(Wire):
     quote: str = ""
     target: str | None = None
     amount: str | None = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.tool, self.says, self.target, self.amount]))

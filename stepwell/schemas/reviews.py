@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import AwareDatetime, Field, StrictBool, model_validator
 
-from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, dumps
+from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, clip, dumps
 from stepwell.schemas.calls import Evidence
 from stepwell.schemas.files import Attachments, FileRef, with_words
 from stepwell.schemas.request import Count, User, absent
@@ -120,6 +120,20 @@ Origin = Literal[
 ]
 
 
+_FROM: dict[Origin, str] = {
+    "user": "came from the user",
+    "identity": "is of the user's identity",
+    "context": "is in the caller's context",
+    "agent": "is in the agent's own declaration",
+    "result": "came from {tool}",
+    "trusted_field": "is in a trusted field of {tool}",
+    "untrusted": "is only in untrusted text, from {tool}",
+    "inside": "is only inside another value, from {tool}",
+    "echo": "is only what the model had given {tool} or a write",
+    "model": "came from no person or tool",
+}
+
+
 class TargetSource(Wire):
     """Where a value that a call would affect came from."""
 
@@ -131,6 +145,10 @@ class TargetSource(Wire):
     call: str | None = None
     tool: str | None = None
     """The call and the tool whose result has it."""
+
+    def __str__(self) -> str:
+        origin = _FROM[self.origin].format(tool=self.tool)
+        return f"{clip(self.value, 100)} ({self.argument}) {origin}."
 
 
 class Basis(Wire):

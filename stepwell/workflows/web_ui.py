@@ -76,7 +76,7 @@ def _review(review: PendingReview, tenant: str | None) -> str:
         what["the user has since said"] = " / ".join(review.messages or ())
         what["files"] = "; ".join(map(str, review.files or ()))
         what["limits"] = "; ".join(map(str, review.limits or ()))
-        what["targets"] = "; ".join(f"{t.value}: {t.origin}" for t in review.targets or ())
+        what["targets"] = " ".join(map(str, review.targets or ()))
         what["same key in runs"] = ", ".join(other.run_id for other in review.related or ())
         what["approved by"] = ", ".join(given.reviewer.id for given in review.approvals)
         parts.append(_fields({name: value for name, value in what.items() if value}))

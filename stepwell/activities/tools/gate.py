@@ -331,7 +331,7 @@ async def rules_for(gated: GatedCall, demands: list[Review]) -> tuple[list[Rule]
         only = " It destroys something after untrusted text, so the user must name it." * any(
             each.origin in TRUSTED for each in unsourced
         )
-        demands.append(Review(reason=" ".join(map(targets.explain, unsourced[:3])) + only))
+        demands.append(Review(reason=" ".join(map(str, unsourced[:3])) + only))
     if gated.job.untrusted and (tool.writes or tool.outward) and (unsourced or not gated.targets):
         sources = ", ".join(gated.job.untrusted)
         why = f"The run has seen untrusted text (from {sources}), which may be behind this call."
@@ -342,7 +342,7 @@ async def rules_for(gated: GatedCall, demands: list[Review]) -> tuple[list[Rule]
         demands.insert(0, own or Review())
     elif not demands:
         checked = " The resource is the user's." if tool.authorize else ""
-        checked += "".join(f" {targets.explain(each)}" for each in (gated.targets or ())[:3])
+        checked += "".join(f" {each}" for each in (gated.targets or ())[:3])
         return [], [own.reason if own else f"A {tool.risk} needs no review.{checked}"]
     rules = [internal.rule_of(demand) for demand in demands]
     reasons = [demand.reason for demand in demands if demand.reason]

@@ -26,23 +26,6 @@ from stepwell.store import StoreError
 HISTORY_SECONDS = 10
 SOURCES_SHOWN = 30
 
-_FROM: dict[Origin, str] = {
-    "user": "came from the user",
-    "identity": "is of the user's identity",
-    "context": "is in the caller's context",
-    "agent": "is in the agent's own declaration",
-    "result": "came from {tool}",
-    "trusted_field": "is in a trusted field of {tool}",
-    "untrusted": "is only in untrusted text, from {tool}",
-    "inside": "is only inside another value, from {tool}",
-    "echo": "is only what the model had given {tool} or a write",
-    "model": "came from no person or tool",
-}
-
-
-def explain(source: TargetSource) -> str:
-    return f"{clip(source.value, 100)} ({source.argument}) {_FROM[source.origin].format(tool=source.tool)}."
-
 
 async def sources_of(
     runtime: Runtime, job: jobs.CallJob, tool: Tool[..., Any], arguments: Json

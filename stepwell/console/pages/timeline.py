@@ -240,6 +240,7 @@ RENDERERS: dict[type, Callable[[Any, Translator], Line | Iterator[Line]]] = {
     ev.Gated: _gated,
     ev.GuardrailFired: _fired,
     ev.Observed: _observed,
+    ev.ClaimsRead: lambda e, t: Line(t("event.claims_read"), code="; ".join(map(str, e.claims))),
     ev.Verified: lambda e, t: Line(t("event.verified", id=e.call), e.reason),
     ev.StateChanged: _changed,
     ev.Told: lambda e, t: Line(t("event.told"), e.text),
