@@ -53,7 +53,8 @@ The bulbs cost $24.00. | The goods came to $71.50. | 5 items | 2 products | You 
 The lamp and shipping make $51.45. | $47.50 + $6.00 = $53.50 | 2 bulbs at $6.00 are $12.00.
 Two bulbs at $6.00 are $12.00. | Of $75.45, $47.50 is 63%. | 3 to 6 business days | eine 28-Tage-Frist
 Return it by September 11, 2025. | bis zum 11.09.2025 | 9月11日まで | It took 3 days.
-14-Aug-25 | Aug 14 '25 | 二〇二五年八月十四日 | forty-seven dollars and fifty cents | sechs Euro | 七十五元四角五分
+14-Aug-25 | Aug 14 '25 | 二〇二五年八月十四日
+forty-seven dollars and fifty cents | sechs Euro | 七十五元四角五分
 """
 FALSE = """
 7.645,30 € | $765.43 | The deposit is $8,250. | ¥438.00 | 4.5万円 | 3.3 kg | 3.20 kg | 65%
@@ -62,7 +63,8 @@ The total is $79.40. | $28 | You have 47 days. | 56 days | 37 days | 11 items | 
 August 9, 2025 | August 28 | August 14, 2024 | 14 September 2025 | 11.04.2025 | le 17 août
 2025年8月4日 | August 11-15 | September 12, 2025 | 2025-09-14 | in July 2025 | 8/28
 4:45 AM | 16:54 | 3:45 PM | 上午4点45分 | JD01 4600 0038 29 | K7311 | K-7301 | ending in 8275
-on 9/4 | 八月九日 | 12-28 days | $47.50 + $6.00 = $54.50 | two hundred dollars | cien euros | 九十元 | It is (64) of them.
+on 9/4 | 八月九日 | 12-28 days
+$47.50 + $6.00 = $54.50 | two hundred dollars | cien euros | 九十元 | It is (64) of them.
 """
 
 
