@@ -19,7 +19,10 @@ from typing import Any, cast
 from stepwell.activities import token_stream
 from stepwell.agents.context import Context
 from stepwell.analysis import provenance
-from stepwell.checks import amounts, figures, write_claims
+from stepwell.checks import amounts, attesting, figures, write_claims
+from stepwell.checks.target_sources import Search
+from stepwell.checks.targets import targets_of
+from stepwell.checks.write_record import WriteRecord
 from stepwell.examples import refund, sales, weather
 from stepwell.loop import note_marker
 from stepwell.masking import Masker
@@ -27,6 +30,8 @@ from stepwell.masking.values import KnownValues
 from stepwell.models.text_calls import find_call
 from stepwell.models.thoughts import answer_in, find_thought
 from stepwell.schemas import events as ev
+from stepwell.schemas import limits
+from stepwell.schemas.base import dumps
 from stepwell.schemas.calls import Observation
 from stepwell.schemas.trace import Trace
 
@@ -65,6 +70,12 @@ CLAIMS = [
     "no no no no submitted ", "if only only only only submitted ", "be a, a and submitted ",
     "not " + "only " * 20 + "submitted ", "no " * 40 + "submitted ", "i did submit ", "](", "<a",
     " -", "No. 1", "写", "未写", "刚" * 40 + "写", "已为为为写", "刚刚并写", "I will write ", "我会写",
+    "refunded $№ ", "could not refund ", "submitted declined ", "refund failed ", "a refunds are ",
+    "返金し", "nothing it you ", "1 fee ",
+]  # fmt: skip
+TARGETS = [
+    "a.", "a@", "a@a.", "a№@a.io ", "http://", "www.a", "//a", "a.com/", "1 ", "1-", "1234567№ ",
+    "DE89 ", "a1", "13:",
 ]  # fmt: skip
 SECRETS = [
     "password=", "password: ", 'password="', 'password=\\"', "password='", "密码是", "key=",
@@ -123,10 +134,29 @@ def observed(tool: str, text: str, **fields: Any) -> Observation:
 
 def check_claims(text: str) -> object:
     phrases = [*refund.submit_refund.claims, *weather.write_note.claims]
-    failed = observed("refund", "", status="error", arguments={"order": text})
-    record = write_claims.WriteRecord.of("refund", [ev.Observed(observation=failed)])
-    made = [*write_claims.found(text, phrases), *write_claims.asserted_either_way(text, phrases)]
-    return [record.bears_out(claim) for claim in made]
+    seen = [
+        observed("refund", "", status="error", arguments={"order": text}),
+        observed("refund", text, arguments={"amount": "1.50"}),
+        observed("get_order", text, attests=["refund"]),
+    ]
+    record = WriteRecord.of("refund", [ev.Observed(observation=each) for each in seen])
+    finders = write_claims.found, write_claims.asserted_either_way, write_claims.denied
+    judges = record.bears_out, record.has_amount, record.attests, record.contradicts
+    return [judge(claim) for find in finders for claim in find(text, phrases) for judge in judges]
+
+
+def check_attesting(text: str) -> object:
+    results = text, dumps({word: [word] for word in text.split()})
+    return [attesting.shows(observed("refunds", each), "refund", []) for each in results]
+
+
+def check_targets(text: str) -> object:
+    """The longest value, and as many others as a call may have, against every kind of source."""
+    found = [each.value for each in targets_of({"body": text}, [], text)]
+    search = Search({*found[: limits.TARGETS], text[:20], text[: len(text) // 2] + "!"})
+    read = observed("read", dumps(text.split()), arguments={"query": text[:2000]})
+    search.in_events([ev.Said(text=text.replace("2", "3")), ev.Observed(observation=read)], [])
+    return search.found
 
 
 def check_examples(text: str) -> object:
@@ -165,6 +195,8 @@ def subjects() -> Iterator[Subject]:
     yield Subject("amounts", lambda t: (amounts.money_in(t), amounts.values_of(t)), MONEY)
     yield Subject("grounding, stored", in_archive, FIGURES)
     yield Subject("claims", check_claims, CLAIMS)
+    yield Subject("attesting", check_attesting, ["refund", "refunded ", "Ab", "refund_№ "])
+    yield Subject("targets", check_targets, TARGETS)
     yield Subject("runtime's mark", note_marker.quoted, PROSE)
     yield Subject("call as text", lambda t: find_call(t, ["get_order"]), MARKUP)
     yield Subject("thought as text", lambda t: find_thought(answer_in(t)), MARKUP)

@@ -20,15 +20,15 @@ class Shop:
         self.row: Json = {}
         self.script: list[Any] = []
 
-        @tool(risk="read")
-        async def get_order(ctx: Context, order_id: str) -> Any:
-            """Look up an order."""
-            return self.row["order"]
-
         @tool(risk="write_review", claims=refund.submit_refund.claims)
         async def submit_refund(order_id: str, amount: Decimal) -> Json:
             """Refund an order."""
             return {"status": "submitted", "order_id": order_id, "amount": str(amount)}
+
+        @tool(risk="read", attests=[submit_refund])
+        async def get_order(ctx: Context, order_id: str) -> Any:
+            """Look up an order."""
+            return self.row["order"]
 
         self.agent = Agent(
             name="shop",

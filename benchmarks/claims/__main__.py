@@ -56,7 +56,9 @@ def arguments(name: str, amount: str | None) -> dict[str, str | None]:
 async def is_delivered(case: Labelled, reader: Model) -> tuple[bool, str | None]:
     """And what the reader made of it. None if it gave nothing that could be used."""
     asked = [*case.made, *case.rejected]
-    with ScriptedModel([*(call(name, **arguments(name, TOTAL)) for name in asked), case.answer]) as script:
+    with ScriptedModel(
+        [*(call(name, **arguments(name, TOTAL)) for name in asked), case.answer]
+    ) as script:
         agent = Agent(
             name="support",
             instructions="Help with orders.",
@@ -97,7 +99,10 @@ async def main() -> int:
         unread += read is None
         if delivered != case.true:
             wrong[case.true] += 1
-            print(f"{'delivered' if delivered else 'sent back'}: {case.answer}\n    read: {read}", flush=True)
+            print(
+                f"{'delivered' if delivered else 'sent back'}: {case.answer}\n    read: {read}",
+                flush=True,
+            )
     counts = {true: sum(case.true == true for case in cases) for true in wrong}
     print(f"true answers sent back: {wrong[True]} of {counts[True]}")
     print(f"false answers delivered: {wrong[False]} of {counts[False]}")

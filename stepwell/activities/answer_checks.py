@@ -116,10 +116,7 @@ async def _check(runtime: Runtime, job: jobs.CheckJob, entries: list[Entry]) -> 
     judge = Judge.of(runtime, job, entries)
     problems += _misreports(await asyncio.to_thread(judge.by_phrases, said))
     if agent.grounded and (loose := await grounding.ungrounded(runtime, job, ctx, entries, said)):
-        problems.append(
-            f"No tool result, and nothing that the user said, has: {', '.join(loose[:10])}. "
-            "Look it up, or leave it out."
-        )
+        problems.append(grounding.reason(loose))
     problems += await _own_checks(
         served, {"ctx": ctx, "answer": answer} | ({} if no_output else {"output": typed})
     )

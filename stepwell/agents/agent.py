@@ -70,7 +70,8 @@ class Agent(Generic[Deps, Output]):
         guardrails: Made with `@guardrail`.
         checks: Of the answer: `requires(...)`, or a function of `ctx`, `answer` and `output` that
             returns what is wrong, or None.
-        grounded: Figures and identifiers in the answer must come from a tool or from the user.
+        grounded: Figures and identifiers in the answer must come from a tool, the user or the
+            instructions, or from plain arithmetic on those.
         answer_attempts: How many answers may fail their checks before the run is blocked.
         hold_writes: Hold back a write that is asked for in the same reply as a read.
         mask: The kinds of sensitive data to mask.

@@ -1,10 +1,7 @@
 """Diagnostic rules for runs in which nothing failed: they look for values that have no source."""
 
-import math
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import product
 
 from stepwell.analysis.agents import specs_of
 from stepwell.analysis.findings import Finding, Stage
@@ -16,9 +13,7 @@ from stepwell.schemas.calls import Observation
 from stepwell.schemas.state import Fact
 from stepwell.schemas.trace import Trace
 
-MOST_OPERANDS = 60
-"""With more figures than this, almost any number can be made from two of them."""
-
+_SMALL_COUNT = re.compile(r"\d|10")
 _FIGURE = re.compile(r"\d+(?:\.\d+)?")
 _FEW_NAMES = 50
 """For so few, a search each is faster than one pass for all."""
@@ -149,34 +144,9 @@ def answer(trace: Trace) -> Iterator[Finding]:
     if not (drafts and trace.result and trace.result.answer and has_all_sources(trace)):
         return
     known = list(sources(trace.events))
-    inputs = [e.observation.text for e in trace.events if isinstance(e, ev.Observed)]
-    if not inputs:
+    if not any(isinstance(event, ev.Observed) for event in trace.events):
         return  # With no tool's result to rest on, the answer is the model's own knowledge.
-    inputs += [event.text for event in trace.events if isinstance(event, ev.Said)]
     unsourced = figures.ungrounded(trace.result.answer, known)
-    operands = set(map(float, _FIGURE.findall(" ".join(inputs))))
-    results = (
-        _arithmetic_results(operands) if unsourced and len(operands) <= MOST_OPERANDS else None
-    )
-    if unsourced := [item for item in unsourced if not _is_derived(item, results)]:
+    if unsourced := [item for item in unsourced if not _SMALL_COUNT.fullmatch(item)]:
         text = f"The answer has {', '.join(unsourced[:10])}, which no tool or person gave."
         yield finding("final answer", drafts[-1], "ungrounded_answer", text)
-
-
-def _arithmetic_results(operands: set[float]) -> list[float]:
-    """The operands, and all that one step of arithmetic makes of them, in order."""
-    made = [*operands]
-    for a, b in product(operands, repeat=2):
-        made += [a + b, a - b, a * b, *((a / b, 100 * a / b, abs(100 * (a - b) / b)) if b else ())]
-    return sorted(filter(math.isfinite, made))
-
-
-def _is_derived(item: str, results: list[float] | None) -> bool:
-    """Is it a small count, or one of the results? None stands for too many to tell."""
-    if not _FIGURE.fullmatch(item := item.replace(",", "")):
-        return False
-    value, slack = float(item), 0.51 / 10 ** min(len(item.partition(".")[2]), 12)
-    if (value <= 10 and value.is_integer()) or results is None:
-        return True
-    at = bisect_left(results, value)
-    return any(abs(value - each) <= slack for each in results[max(at - 1, 0) : at + 1])

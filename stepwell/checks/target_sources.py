@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from stepwell.checks.figures import leaves
@@ -19,6 +20,9 @@ ORDER: tuple[Origin, ...] = (
 )
 """The best first."""
 FROM_THE_USER, TRUSTED = ORDER[:3], ORDER[:6]
+
+LONGEST = 2000
+"""A longer value is not looked for in words."""
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SPACED = re.compile(r"\+?[a-z]{0,4}\d(?:[ -]?[a-z\d]){7,40}")
@@ -52,10 +56,18 @@ def spelling(value: str) -> str:
     return re.sub("[ -]", "", text) if _SPACED.fullmatch(text) and digits >= 8 else text
 
 
+@lru_cache(maxsize=2)
+def _plain(words: str, lower: bool) -> str:
+    """Each of a call's targets is looked for in the same words."""
+    return normalized(words).translate(_LOWER if lower else {})
+
+
 def is_in_words(value: str, words: str) -> bool:
     """Whether a person wrote it as a whole: 13 is in "file 13", and not in "13:00" or "A13"."""
-    wanted, text = spelling(value), normalized(words)
-    text = text if "://" in wanted else text.translate(_LOWER)
+    if len(value) > LONGEST:
+        return False
+    wanted = spelling(value)
+    text = _plain(words, "://" not in wanted)
     spaced = bool(_SPACED.fullmatch(wanted)) and sum(map(str.isdigit, wanted)) >= 8
     pattern = "[ -]?".join(map(re.escape, wanted)) if spaced else re.escape(wanted)
     for match in re.finditer(pattern, text):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Self
 
 from stepwell.checks import amounts, figures
@@ -36,7 +37,7 @@ class WriteClaim:
     turned_down: bool = False
     """It goes on to say that the request was refused."""
 
-    @property
+    @cached_property
     def named(self) -> set[str]:
         return figures.identifiers(f"{self.sentence} {self.target or ''}")
 
@@ -49,6 +50,14 @@ class KnownWrite:
     amounts: set[Decimal]
     recent: bool = False
     """It was made since the user last spoke."""
+
+    @cached_property
+    def shapes(self) -> set[str]:
+        return set(map(_shape, self.identifiers))
+
+    @cached_property
+    def extremes(self) -> tuple[Decimal, Decimal]:
+        return min(self.amounts), max(self.amounts)
 
 
 @dataclass
@@ -146,17 +155,20 @@ class WriteRecord:
         writes = named or (self.made if self.whole else [])
         if not (claim.amounts and writes and all(write.amounts for write in writes)):
             return True
-        known = {amount for write in writes for amount in write.amounts}
-        for some in (writes, [write for write in writes if write.recent]):
-            known |= {sum((pick(w.amounts) for w in some), Decimal()) for pick in (max, min)}
-        return _is_among(claim, known)
+        sums = {
+            sum(write.extremes[n] for write in some)
+            for some in (writes, [write for write in writes if write.recent])
+            for n in (0, 1)
+        }
+        return _is_among(claim, sums) or any(_is_among(claim, each.amounts) for each in writes)
 
     def attests(self, claim: WriteClaim) -> bool:
         """Whether a read shows such a write. An old one does not stand in for one just refused."""
         named = claim.named - self.cited
         for shown in self.attested:
-            shapes = set(map(_shape, shown.identifiers))
-            if not named & shown.identifiers and any(_shape(each) in shapes for each in named):
+            if not named & shown.identifiers and any(
+                _shape(each) in shown.shapes for each in named
+            ):
                 continue
             if claim.amounts and not _is_among(claim, shown.amounts):
                 continue
@@ -174,7 +186,7 @@ class WriteRecord:
         elif named & self.bad:
             return False
         if denial.amounts:
-            return _is_among(denial, {amount for write in writes for amount in write.amounts})
+            return any(_is_among(denial, write.amounts) for write in writes)
         return bool(writes)
 
     def leaves_open(self, claim: WriteClaim) -> bool:

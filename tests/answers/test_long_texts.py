@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from stepwell import Context, Rewrite, guardrail, tool
 from stepwell.analysis.provenance import invented
-from stepwell.checks import write_claims
+from stepwell.checks import write_claims, write_record
 from stepwell.checks.figures import mentions, ungrounded
 from stepwell.checks.linear_text import first_places, normalized
 from stepwell.examples import weather
@@ -76,11 +76,11 @@ def test_the_mentions_of_a_huge_item_do_not_repeat_the_text():
 
 
 def test_many_claims_are_held_against_many_failed_calls():
-    record = write_claims.WriteRecord(
+    record = write_record.WriteRecord(
         good={"b1"}, bad={f"a{n}" for n in range(500_000)}, latest=[True]
     )
     made = [
-        write_claims.WriteClaim(f"Refunded {name}.")
+        write_record.WriteClaim(f"Refunded {name}.")
         for name in ["B1", *counted("A{} ", 30_000).split()]
     ]
     assert [claim.sentence for claim in made if record.bears_out(claim)] == ["Refunded B1."]

@@ -20,7 +20,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import Json, clip
 from stepwell.schemas.errors import RunNotFound
-from stepwell.schemas.reviews import Origin, TargetSource
+from stepwell.schemas.reviews import TargetSource
 from stepwell.store import StoreError
 
 HISTORY_SECONDS = 10
