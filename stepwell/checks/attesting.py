@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepwell.checks import write_claims
+from stepwell.checks.results import data_of
 from stepwell.schemas.calls import Observation
 
 MOST_FIELDS = 5000
@@ -28,7 +29,7 @@ _NEGATIVE = re.compile(
 
 def shows(seen: Observation, write: str, phrases: Sequence[write_claims.Phrase]) -> bool:
     """`write` is the tool's name, and `phrases` are its `claims`."""
-    result, read, words = seen.data, seen.tool, _words(write)
+    result, read, words = data_of(seen), seen.tool, _words(write)
     stems = [word for word in words if word not in _GENERIC] or words
     forms = {form for stem in stems for form in _forms(stem)}
     past = {form for form in forms if form.endswith("ed")} | {w for w in stems if w == "paid"}

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwell.checks.figures import leaves
 from stepwell.checks.linear_text import normalized
+from stepwell.checks.results import data_of
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import SUB_AGENT_WRITES, Observation
 from stepwell.schemas.reviews import Origin
@@ -187,7 +188,7 @@ def _is_made_of(value: str, arguments: list[str]) -> bool:
 
 
 def _whole_values(seen: Observation) -> set[str]:
-    data = seen.data
+    data = data_of(seen)
     values = _fields(data, seen.trusted or ()) if seen.untrusted else _keys_and_values(data)
     return set(map(spelling, values))
 

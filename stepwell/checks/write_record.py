@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from stepwell.checks import amounts, figures
+from stepwell.checks.results import data_of
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.calls import Action, Observation
@@ -124,7 +125,9 @@ class WriteRecord:
             if seen.by_key:  # Its own arguments are not those of the write that was made.
                 self.made.append(KnownWrite(known, _numbers_in(seen.text)))
             elif not seen.same_as:
-                self.made.append(KnownWrite(known, _amounts_of(seen.arguments, seen.data), recent))
+                self.made.append(
+                    KnownWrite(known, _amounts_of(seen.arguments, data_of(seen)), recent)
+                )
         else:
             self.bad |= given
             self.refused |= _amounts_of(seen.arguments, None)

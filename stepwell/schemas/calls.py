@@ -88,7 +88,7 @@ class Observation(Wire):
         """The result parsed as JSON, or its text if it is not JSON."""
         try:
             return json.loads(self.text)
-        except ValueError:
+        except (ValueError, RecursionError):
             return self.text
 
     @property

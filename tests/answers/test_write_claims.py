@@ -229,3 +229,14 @@ async def test_a_sub_agents_write_has_its_amount(serve):
     async with serve(agent(clerk.as_tool("A clerk.")), model=script) as client:
         await (run := await start(client)).approve((await review_of(run)).id, reviewer=SUPPORT)
         assert (await run.result()).answer == script[-1]
+
+
+@pytest.mark.parametrize("depth", [900, 5000])
+async def test_a_result_that_is_nested_very_deep_breaks_no_check(serve, depth):
+    @tool(risk="write", claims=["refunded"], targets=["order_id"])
+    def refund(order_id: str) -> str:
+        return "[" * depth + "]" * depth
+
+    script = [call("refund", order_id=each) for each in ("A1", "A2")]
+    async with serve(agent(refund), model=[*script, "It was refunded."]) as client:
+        assert (await finish(client, "A1 and A2."))[0].answer == "It was refunded."
