@@ -33,7 +33,9 @@ def register(app: typer.Typer) -> None:
 
 
 def demo(
-    name: Annotated[str, typer.Argument(metavar="[refund|weather|sales|payment]")] = "refund",
+    name: Annotated[
+        str, typer.Argument(metavar="[refund|weather|sales|payment|fulfilment]")
+    ] = "refund",
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Do not ask: approve, or do as --path says.")
     ] = False,
@@ -43,11 +45,11 @@ def demo(
     ] = None,
 ) -> None:
     """Run an example on a throwaway server, and print its trace."""
-    from stepwell.examples import SCENARIOS
+    from stepwell.examples import DEMOS
     from stepwell.worker.local_server import LocalServer
 
-    if (scenario := SCENARIOS.get(name)) is None:
-        output.fail(f"There is no scenario {name}. Pick from: {', '.join(SCENARIOS)}.", Exit.USAGE)
+    if (scenario := DEMOS.get(name)) is None:
+        output.fail(f"There is no scenario {name}. Pick from: {', '.join(DEMOS)}.", Exit.USAGE)
     if (path := path or scenario.paths[0]) not in scenario.paths:
         output.fail(
             f"{name} has no path {path}. Pick from: {', '.join(scenario.paths)}.", Exit.USAGE
@@ -57,6 +59,8 @@ def demo(
         output.note(f"The model is {model}, from STEPWELL_MODEL.", "dim")
     else:
         output.note("The model is scripted. Set STEPWELL_MODEL to use a real one.", "dim")
+    if scenario.caveat:
+        output.note(scenario.caveat, "yellow")
     with reported(), LocalServer() as server:
         play = _play(server, scenario, path, lang, scripted=not model, yes=yes)
         raise typer.Exit(asyncio.run(play))
@@ -70,11 +74,15 @@ async def _play(
     if task := asyncio.current_task():
         on_signals(task.cancel, signal.SIGTERM)
     model = scenario.model(path) if scripted else None
-    with scenario.open(path) as deps:
-        async with serve(scenario.agent, model=model, server=server, deps=deps) as client:
+    with scenario.open(path) as db:
+        deps = scenario.deps(db)
+        async with (
+            serve(scenario.agent, model=model, server=server, deps=deps) as client,
+            scenario.outside_world(client, deps, lambda news: output.note(news, "dim")),
+        ):
             runs: list[Run] = []
             unattended = scenario.decision(path) if yes else None
-            meanwhile = partial(scenario.change_during_review, deps, path)
+            meanwhile = partial(scenario.change_during_review, db, path)
             for n, words in enumerate(scenario.turns(path, lang), 1):
                 output.note(output.text((f"{scenario.user.id}> ", "bold"), words))
                 run = await client.start(
@@ -93,7 +101,7 @@ async def _play(
             output.say(f"\nThe trace of run {trace.run_id}", "bold underline")
             reports.trace(trace, hints=False)
         output.say("\nNow in the database", "bold underline")
-        for effect in scenario.effects(deps) or ["Nothing new."]:
+        for effect in scenario.effects(db) or ["Nothing new."]:
             output.say(output.text("  ", effect))
     if (result := traces[-1].result) is None:
         output.note(f"\n{UNDECIDED}", "yellow")

@@ -38,6 +38,20 @@ delete from callbacks where payment_id = 'P7002';
 """
 EXPIRED = "update orders set status = 'EXPIRED' where id = 'A1234' and status = 'UNPAID';"
 
+FULFILMENT = """
+create table orders (id primary key, customer, item, total, town, declined, reserved, paid, shipped);
+insert into orders values
+    ('F1001', 'customer-1', 'kettle', '59.00', 'Leeds', null, false, false, false),
+    ('F2001', 'customer-2', 'lamp', '35.00', 'Leeds', null, false, false, false);
+create table routes (town primary key, days);
+insert into routes values ('Leeds', 2);
+create table clock (seconds_a_day);
+insert into clock values (86400);
+create table journal (key unique, order_id, what, at);
+"""
+NO_ROUTE = "delete from routes;"
+CARD_DECLINED = "update orders set declined = 'The bank declined the card.';"
+
 WEATHER = """
 create table forecasts (city, local_name, days_ahead, sky, rain_percent, celsius);
 insert into forecasts values

@@ -9,6 +9,8 @@ from stepwell.loop.note_marker import MARK, USER
 from stepwell.schemas.spec import alias_of
 from stepwell.testing import ModelRequest
 
+_UNDONE = re.compile(r"(\w+)\([^()]*\) has been undone")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -30,6 +32,10 @@ class Result:
         return "the write was made already" in self.text
 
     @property
+    def failed(self) -> bool:
+        return self.text.startswith(("Error", "Failed", "Denied", "Rejected", "Invalid"))
+
+    @property
     def why(self) -> str:
         """The reason that a call was denied or rejected."""
         return re.split(r"Reason: |^\w+: ", self.text)[-1]
@@ -43,6 +49,8 @@ class Conversation:
         self.results: list[Result] = []
         self.recent: list[Result] = []
         """Those since the user last spoke."""
+        self.undone: set[str] = set()
+        """The tools whose writes the runtime has undone."""
         if request.purpose == "intake":
             self.said.append(request.last.rpartition("latest request:\n")[2])
             return
@@ -50,6 +58,7 @@ class Conversation:
         for message in request.messages:
             if isinstance(text := message["content"] or "", list):  # It has a file.
                 text = text[0]["text"]
+            self.undone.update(_UNDONE.findall(text))
             text = text.partition(USER)[2] if text.startswith(MARK) else text
             text = text.partition(MARK)[0].strip()
             asked |= {each["id"]: each["function"] for each in message.get("tool_calls", ())}

@@ -1,19 +1,22 @@
 """`Scenario`: an example agent with the scripts, data and decisions to run it unattended."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
 from stepwell import Agent, File, User
+from stepwell.client import Client
 from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.examples import data
 from stepwell.examples.scripts.conversation import Conversation
 from stepwell.testing import ModelRequest, ScriptedModel
 
 Script = Callable[[Conversation], Any]
+Tell = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Scenario:
     effects_query: str | None = None
     user: User = field(default_factory=lambda: User(id="customer-1"))
     reviewer: User = field(default_factory=lambda: User(id="reviewer-1", roles=["support"]))
+    deps: Callable[[Connection], Any] = field(default=lambda db: db)
+    """Makes the worker's `deps` of the seeded database."""
+    outside: Callable[[Client, Any, Tell], Coroutine[Any, Any, None]] | None = None
+    """Plays the services that call back, for as long as it runs. It is given the `deps`."""
+    caveat: str | None = None
+    """How the scenario differs from real life, if a watcher could be misled."""
 
     @property
     def name(self) -> str:
@@ -73,6 +82,17 @@ class Scenario:
     def open(self, path: str | None = None) -> AbstractContextManager[Connection]:
         """The seeded database, for a worker's `deps`."""
         return data.database(self._way(path).seed)
+
+    @asynccontextmanager
+    async def outside_world(self, client: Client, deps: Any, tell: Tell) -> AsyncIterator[None]:
+        playing = self.outside and asyncio.create_task(self.outside(client, deps, tell))
+        try:
+            yield
+        finally:
+            if playing:
+                playing.cancel()
+                with suppress(asyncio.CancelledError):
+                    await playing
 
     def decision(self, path: str | None = None) -> UnsentDecision:
         """What an unattended reviewer does."""
