@@ -12,7 +12,7 @@ help:
 	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
 	@echo "make test-fast  those that need no server"
 	@echo "make simulate 100,000 random runs in memory, most competing, held to the promises (ARGS=--help)"
-	@echo "make chaos    500 runs compete for 100 refunds, under faults (ARGS=--help for more)"
+	@echo "make chaos    500 runs compete for 100 refunds, then 100 orders are fulfilled, under faults (ARGS=--help for more)"
 	@echo "make live     the scenarios on the configured model, beside a plain loop (ARGS=--help)"
 	@echo "make race     speed beside other runtimes, which go into $(VENV)-race"
 	@echo "make scale    one worker under thousands of runs, and large ones"

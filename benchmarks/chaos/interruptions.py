@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from temporalio.api.enums.v1 import EventType
-from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from benchmarks.chaos.world import Dice, Gateway, Ticket
@@ -29,6 +29,26 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
         except (RPCError, StoreError):
             await asyncio.sleep(1)
     return await attempt()
+
+
+async def reset_anywhere(client: Client, run: Run, dice: Dice) -> None:
+    """To any of its workflow tasks."""
+    handle = client.temporal.get_workflow_handle(run.id)
+    found, events = await handle.describe(), (await handle.fetch_history()).events
+    completed = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+    points = [event.event_id for event in events if event.event_type == completed]
+    await reset(client, run, found.run_id, points[int(dice.throw(f"point {run.id}") * len(points))])
+
+
+async def terminate(client: Client, run: Run) -> bool:
+    """False if it had ended by itself."""
+    handle = client.temporal.get_workflow_handle(run.id)
+    try:
+        await handle.terminate("An operator ended it.")
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    return (await handle.describe()).status == WorkflowExecutionStatus.TERMINATED
 
 
 class Operator:
@@ -76,29 +96,15 @@ class Operator:
     def _is_writing(self, ticket: Ticket) -> bool:
         return ticket.id in self._gateway.callers and self._gateway.in_flight[ticket.order] > 0
 
-    def _handle(self, run: Run) -> WorkflowHandle[object, object]:
-        return self._client.temporal.get_workflow_handle(run.id)
-
     async def _reset(self, run: Run) -> bool:
-        """To any of its workflow tasks."""
-        found = await self._handle(run).describe()
+        found = await self._client.temporal.get_workflow_handle(run.id).describe()
         if found.status != WorkflowExecutionStatus.RUNNING:
             return False
-        events = (await self._handle(run).fetch_history()).events
-        completed = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-        points = [event.event_id for event in events if event.event_type == completed]
-        point = points[int(self._dice.throw(f"point {run.id}") * len(points))]
         self.reset.add(run.id)
-        await reset(self._client, run, found.run_id, point)
+        await reset_anywhere(self._client, run, self._dice)
         return True
 
     async def _terminate(self, run: Run) -> bool:
-        try:
-            await self._handle(run).terminate("An operator ended it.")
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-        if (await self._handle(run).describe()).status != WorkflowExecutionStatus.TERMINATED:
-            return False
-        self.terminated.add(run.id)
-        return True
+        if ended := await terminate(self._client, run):
+            self.terminated.add(run.id)
+        return ended

@@ -23,7 +23,7 @@ def wrong_with(trace: Trace, people: People) -> Iterator[str]:
     if run_id in people.operator.terminated:
         return
     if result is None or not (result.status == "completed" or _gave_up(trace)):
-        yield f"stuck run: {trace.status}, {_last_words(trace)}"
+        yield f"stuck run: {trace.status}, {last_words(trace)}"
         return
     if run_id in people.given_up_on:
         yield "stuck run: it ended only after its time was up"
@@ -57,7 +57,7 @@ def _gave_up(trace: Trace) -> bool:
     return stopped and len(failed) >= TRIES
 
 
-def _last_words(trace: Trace) -> str:
+def last_words(trace: Trace) -> str:
     """The servers are gone by the time anyone reads the verdict."""
     last = (event.model_dump_json(exclude_none=True) for event in trace.events[-LAST_EVENTS:])
     return "after:\n  " + "\n  ".join(last)

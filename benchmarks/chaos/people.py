@@ -63,7 +63,9 @@ class People:
         answering: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                page = await patiently(lambda: self.client.reviews(roles=["support"], limit=1000))
+                page = await patiently(
+                    lambda: self.client.reviews(roles=["support"], agent="refunds", limit=1000)
+                )
                 for review in (item.review for item in page.items):
                     busy = review.id in answering and not answering[review.id].done()
                     if review.run_id.startswith(RECOVERY_PREFIX) and not busy:

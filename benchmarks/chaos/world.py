@@ -138,6 +138,19 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def trouble(subject: str, dice: Dice, counts: Counter[str]) -> Reply | None:
+    """What the model answers in place of a reply, now and then."""
+    troubles: list[Reply] = [
+        fail(429, headers={"retry-after": "0.2"}),
+        fail(500),
+        {"garbage": True},
+    ]
+    if (luck := int(dice.throw(f"model {subject}") * 25)) < len(troubles):
+        counts["model answered 429, 500 or garbage"] += 1
+        return troubles[luck]
+    return None
+
+
 def reply(request: ModelRequest, dice: Dice, counts: Counter[str]) -> Reply:
     asked, tries = None, 0
     for message in request.messages:  # A run started with `after` has an earlier run's words too.
@@ -145,14 +158,8 @@ def reply(request: ModelRequest, dice: Dice, counts: Counter[str]) -> Reply:
             asked, tries = found, 0
         tries += message["role"] == "tool"
     assert asked is not None
-    troubles: list[Reply] = [
-        fail(429, headers={"retry-after": "0.2"}),
-        fail(500),
-        {"garbage": True},
-    ]
-    if (luck := int(dice.throw(f"model {asked[0]}") * 25)) < len(troubles):
-        counts["model answered 429, 500 or garbage"] += 1
-        return troubles[luck]
+    if failure := trouble(asked[0], dice, counts):
+        return failure
     if not tries or (request.results[-1].startswith(("Error", "Failed")) and tries < TRIES):
         return call(asked[1], order=asked[2], amount=int(asked[3]))
     return "That is all."

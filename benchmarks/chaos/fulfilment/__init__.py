@@ -1,0 +1,1 @@
+"""The fulfilment example under the same faults, with webhooks and undos that go wrong."""
