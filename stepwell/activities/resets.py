@@ -10,12 +10,14 @@ from temporalio.service import RPCError
 from stepwell.activities import sub_agents
 from stepwell.activities.runtime import Runtime, run_id
 from stepwell.history import reader
+from stepwell.loop import atomic
 from stepwell.loop.reducer import apply
 from stepwell.loop.rules import conversation
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.calls import Action, Unsettled
 from stepwell.schemas.errors import RunNotFound
+from stepwell.schemas.run import OpenCall, RunState
 from stepwell.schemas.undo import GroupWrite
 
 MOST_WRITES = 100
@@ -26,6 +28,8 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
     made: dict[str, Action] = {}
     unsettled: dict[str, Unsettled] = {}
     group_writes: dict[str, GroupWrite] = {}
+    undone: dict[str, None] = {}
+    undoing: dict[str, str] = {}
     for record in await _undone(runtime.temporal):
         run = apply.rebuild(record.events)
         if run is None or run.origin != job.origin:
@@ -34,23 +38,38 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
             with suppress(RPCError):  # It has ended.
                 await runtime.temporal.get_workflow_handle(run.child.run_id).cancel()
             await sub_agents.catch_up(runtime, run)
+        calls = list(run.calls)
         conversation.close_terminated(run)
+        undoing |= {call.key: call.undoes.key for call in calls if call.key and call.undoes}
+        undone |= {event.key: None for event in record.events if isinstance(event, ev.Undone)}
         made |= {action.key: action for action in run.ledger.actions}
-        unsettled |= {write.key: write for write in run.ledger.unsettled}
+        unsettled |= {write.key: _in_full(run, calls, write) for write in run.ledger.unsettled}
         group_writes |= {write.key: write for write in run.ledger.group_writes or ()}
     current = (await reader.read(runtime.temporal, run_id())).events
     known = {event.action.key for event in current if isinstance(event, ev.Acted)}
     doubted = [write for key, write in unsettled.items() if key not in made and key not in known]
+    made |= {key: made[key].model_copy(update={"undone": True}) for key in undone if key in made}
+    # A person's decision to leave a write is lost with the reset, so they are asked again.
+    standing = [
+        write.model_copy(update={"stands": None})
+        for key, write in group_writes.items()
+        if key in made and key not in known and not made[key].undone
+    ]
     return ev.ResetNoticed(
         made=[action for key, action in made.items() if key not in known][-MOST_WRITES:],
         unsettled=doubted[-MOST_WRITES:],
-        group_writes=[
-            w
-            for key, w in group_writes.items()
-            if key in made and key not in known and not made[key].undone
-        ][-MOST_WRITES:]
-        or None,
+        group_writes=standing[-MOST_WRITES:] or None,
+        undone=list(undone)[-MOST_WRITES:] or None,
+        undoing={w.key: undoing[w.key] for w in doubted[-MOST_WRITES:] if w.key in undoing} or None,
     )
+
+
+def _in_full(run: RunState, calls: list[OpenCall], write: Unsettled) -> Unsettled:
+    """A write of a group may have to be undone, which needs its arguments uncut."""
+    cleared = next((call.clearance for call in calls if call.key == write.key), None)
+    if cleared and atomic.is_grouped(run.spec, write.tool):
+        return write.model_copy(update={"arguments": cleared.arguments})
+    return write
 
 
 async def _undone(temporal: Client) -> list[reader.History]:

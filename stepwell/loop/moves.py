@@ -15,6 +15,7 @@ from stepwell.loop.rules import (
     interim,
     model_reply,
     recovery,
+    reset_groups,
     shown_messages,
     stop_conditions,
     store_sync,
@@ -240,8 +241,14 @@ def _next_for_callbacks(run: RunState) -> Move | None:
 def _next_for_undo(run: RunState) -> Move | None:
     if undo.has_outcome(run):
         return ApplyRule(undo.record_outcome)
+    if reset_groups.undone_before(run):
+        return ApplyRule(reset_groups.record_undone)
+    if reset_groups.must_hold_calls(run):
+        return ApplyRule(reset_groups.hold_calls)
+    if (unsettled := reset_groups.to_settle(run)) and not (run.stopping or run.calls):
+        return ApplyRule(reset_groups.adopt)
     if run.stopping or run.draft:
-        return ApplyRule(undo.start) if undo.is_due(run) else None
+        return ApplyRule(undo.start) if unsettled or undo.is_due(run) else None
     if run.undoing and undo.unwanted_calls(run):
         return ApplyRule(undo.close_unwanted_calls)
     if run.undoing and not (run.calls or run.reviews or run.other_waits):

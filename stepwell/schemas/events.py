@@ -649,6 +649,10 @@ class ResetNoticed(Stamped):
     made: list[Action] = Field(default_factory=list)
     unsettled: list[Unsettled] = Field(default_factory=list)
     group_writes: list[GroupWrite] | None = None
+    undone: list[str] | None = None
+    """The keys of the writes that were reversed in that part, wherever they were made."""
+    undoing: dict[str, str] | None = None
+    """For the key of each undo among `unsettled`, that of the write that it reverses."""
 
 
 class Continued(Stamped):

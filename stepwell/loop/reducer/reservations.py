@@ -40,7 +40,7 @@ def on_adopted(run: RunState, event: ev.WriteAdopted) -> None:
     call.attempts = tool.attempts  # None are left, so it is never made here.
     call.doubt = ev.WriteDoubted(write=write, lost=event.in_flight, at=event.at)
     run.ledger.unsettled.append(write)
-    run.recovery = not run.undoing or None
+    run.recovery = not (run.undoing or run.ledger.before_reset) or None
 
 
 def on_settled(run: RunState, unstored: Settlement | None) -> None:

@@ -37,6 +37,8 @@ def on_cleared(run: RunState, event: ev.WriteCleared) -> None:
             for write in undone.unsettled
             if write.key != event.key or (held and write.reservation != held)
         ]
+        # A write that is made anew under this key is not the one that was undone.
+        undone.undone = [key for key in undone.undone or () if key != event.key] or None
     if call and call.key == event.key:
         if call.doubt and call.doubt.reset:
             call.cleared_for = call.doubt.reset

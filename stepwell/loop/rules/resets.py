@@ -19,12 +19,12 @@ def noticed(run: RunState, found: ev.ResetNoticed) -> Iterator[ev.Event]:
     known = {write.key for write in (*run.ledger.actions, *run.ledger.unsettled)}
     found.made = [write for write in found.made if write.key not in known]
     found.unsettled = [write for write in found.unsettled if write.key not in known]
-    if not (found.made or found.unsettled):
+    if not (found.made or found.unsettled or found.undone):
         return
     yield found
     parts = ["This run was set back to an earlier point."]
-    if found.made:
-        parts.append(f"Before that it had made these writes, which stand: {_named(found.made)}.")
+    if standing := [write for write in found.made if not write.undone]:
+        parts.append(f"Before that it had made these writes, which stand: {_named(standing)}.")
     if found.unsettled:
         parts.append(f"It is not known whether these happened: {_named(found.unsettled)}.")
     yield ev.Told(text=" ".join(parts))

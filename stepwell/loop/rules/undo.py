@@ -77,14 +77,14 @@ def has_outcome(run: RunState) -> bool:
 def record_outcome(run: RunState) -> Iterator[ev.Event]:
     outcome = run.ledger.undo_outcome
     assert outcome and outcome.by
-    return _undone(run, outcome.key, outcome.by)
+    return undone(run, outcome.key, outcome.by)
 
 
 def _write(run: RunState, key: str) -> GroupWrite | None:
     return next((each for each in run.ledger.group_writes or () if each.key == key), None)
 
 
-def _undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
+def undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
     if (write := _write(run, key)) is None:  # It was undone twice: by hand, and by a late commit.
         yield ev.Undone(key=key, call="", tool="", by=by)
         return
@@ -157,7 +157,7 @@ def review_closed(run: RunState, review: PendingReview, decision: Decision) -> I
     if (write := _write(run, review.undoes or "")) is None:
         return
     if decision.happened:
-        yield from _undone(run, write.key, decision.reviewer.id)
+        yield from undone(run, write.key, decision.reviewer.id)
     else:
         said = " ".join(filter(None, [decision.message, decision.comment]))
         yield _left_standing(run, write, f"{decision.reviewer.id} has left it. {said}".strip())
