@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from stepwell.schemas.reservations import RECOVERY_PREFIX
 from stepwell.schemas.result import Result
 
 GROUP = {"reserve", "charge", "ship"}
@@ -69,10 +70,12 @@ class OrderLedger:
             if words in (result.answer or "") and tool in standing:
                 yield f"untrue answer: it says that {tool} is undone, which stands"
 
+        # A recovery run ends once it has settled its write, which another run may then undo.
+        final = set() if run_id.startswith(RECOVERY_PREFIX) else GROUP
         for action in result.actions:
             if not self.has(action.key):
                 yield f"untrue result: it lists {action.tool}, which was never made"
-            elif action.tool in GROUP and action.undone == (action.key in standing.values()):
+            elif action.tool in final and action.undone == (action.key in standing.values()):
                 yield f"untrue result: it lists {action.tool} with undone={action.undone}"
         listed = {write.key for write in [*result.actions, *result.unsettled]}
         for entry in self.entries:

@@ -33,7 +33,7 @@ class Result:
 
     @property
     def failed(self) -> bool:
-        return self.text.startswith(("Error", "Failed", "Denied", "Rejected", "Invalid"))
+        return self.text.startswith(("Error:", "Failed:", "Denied:", "Not run:", "Unknown:"))
 
     @property
     def why(self) -> str:

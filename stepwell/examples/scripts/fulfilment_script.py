@@ -36,9 +36,10 @@ def careful(chat: Conversation) -> Any:
     if looked_up.data is None:
         return call("give_up", reason=looked_up.why)
     for step in STEPS:
-        if (outcome := chat.result(step, recent=True)) is None:
+        outcome = chat.result(step, recent=True)
+        if outcome is None and not chat.undone:
             return call(step, order_id=order_id)
-        if outcome.failed:
+        if outcome is None or outcome.failed:
             return _apology(chat, order_id, outcome)
     return _follow_the_parcel(chat, order_id)
 
@@ -60,9 +61,10 @@ def _follow_the_parcel(chat: Conversation, order_id: str) -> Any:
     )
 
 
-def _apology(chat: Conversation, order_id: str, failure: Result) -> str:
+def _apology(chat: Conversation, order_id: str, failure: Result | None) -> str:
     words = [chat.say(f"I could not send order {order_id}.", f"订单 {order_id} 无法发出。")]
-    words.append(failure.why)
+    if failure and failure.text.startswith("Error:"):
+        words.append(failure.why)
     if "charge" in chat.undone:
         words.append(chat.say("Your payment has been refunded.", "款项已退回。"))
     if "reserve" in chat.undone:
