@@ -1,6 +1,5 @@
-"""Many runs on one worker: waiting for a review, or for a slow model."""
+"""Many runs in flight on one worker, with a slow model."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,71 +9,12 @@ from itertools import accumulate
 from temporalio.api.enums.v1 import EventType, TimeoutType
 from temporalio.api.history.v1 import HistoryEvent
 
-from benchmarks.scale.rig import REVIEWER, Rig, each, rigged
+from benchmarks.scale.rig import each, rigged
 from benchmarks.scale.world import Errand
-from stepwell.client import PendingReview, Run
+from stepwell.client import Run
 from stepwell.schemas.limits import MB
-from tests.store.stories import sql
 
-MOST_MEMORY = 500 * MB
 AT_ONCE = 40
-MOST_SECONDS = 3600
-IDLE_SECONDS = 75
-"""Long enough to include a sweep of the store."""
-
-
-async def waiting(runs: int) -> bool:
-    errand, memory = Errand(tool="reviewed"), [0]
-
-    async def watch() -> None:
-        while True:
-            memory.append(rig.worker.memory_info().rss)
-            await asyncio.sleep(0.2)
-
-    async def approve(review: PendingReview) -> bool:
-        run = rig.client.run(review.run_id)
-        await run.approve(review.id, reviewer=REVIEWER)
-        result = await run.result()
-        return result.answer == errand.answer and len(result.actions) == 1
-
-    async with rigged() as rig:
-        watching, began = asyncio.create_task(watch()), time.monotonic()
-        await _open_reviews(rig, errand, runs)
-        print(f"{runs} runs reached their review in {time.monotonic() - began:.0f} s", flush=True)
-        cpu = rig.cpu_seconds()
-        await asyncio.sleep(IDLE_SECONDS)
-        share, inbox = (rig.cpu_seconds() - cpu) / IDLE_SECONDS, await _inbox(rig)
-        print(f"{len(inbox)} in the inbox. Worker: {memory[-1] / MB:.0f} MB, {share:.1%} of a core")
-        began = time.monotonic()
-        finished = sum(await each(inbox, approve, AT_ONCE))
-        print(f"{finished} finished with one write each, in {time.monotonic() - began:.0f} s")
-        print(f"The worker's peak was {max(memory) / MB:.0f} MB")
-        watching.cancel()
-    return finished == runs and max(memory) < MOST_MEMORY
-
-
-async def _open_reviews(rig: Rig, errand: Errand, runs: int) -> None:
-    """Runs come as fast as the worker takes them: never far ahead of those in the inbox."""
-    started = 0
-    async with asyncio.timeout(MOST_SECONDS):
-        while (opened := await _open_count(rig)) < runs:
-            more = min(runs, opened + 2 * AT_ONCE) - started
-            await each([errand] * more, rig.start, AT_ONCE)
-            started += more
-            await asyncio.sleep(0.2)
-
-
-async def _open_count(rig: Rig) -> int:
-    return int((await sql(rig.store, "SELECT count(*) FROM runs WHERE open_reviews > 0"))[0][0])
-
-
-async def _inbox(rig: Rig) -> list[PendingReview]:
-    page = await rig.client.reviews(limit=1000)
-    reviews = list(page.items)
-    while page.cursor:
-        page = await rig.client.reviews(limit=1000, cursor=page.cursor)
-        reviews += page.items
-    return [item.review for item in reviews]
 
 
 async def in_flight(runs: int) -> bool:

@@ -26,6 +26,8 @@ class Errand:
     seconds: float = 0
     """That the model takes for a reply."""
     input_bytes: int = 0
+    wait: float = 0
+    """If set, the seconds for which each step sleeps, in place of its calls."""
 
     @property
     def input(self) -> str:
@@ -46,6 +48,8 @@ def reply(request: ModelRequest) -> Reply:
     done = len(request.results)
     if done >= errand.steps * errand.calls:
         return f"Saw {done} results."
+    if errand.wait:
+        return call("wait", seconds=errand.wait)
     last = done >= (errand.steps - 1) * errand.calls
     name = errand.last_tool if last and errand.last_tool else errand.tool
     return [call(name, i=done + n) for n in range(errand.calls)]
@@ -59,7 +63,7 @@ def _tool(name: str, **options: Any) -> Tool[..., Awaitable[str]]:
     return tool(name=name, **options)(function)
 
 
-def agent(tools: int = 10, intake: bool = False) -> Agent:
+def agent(tools: int = 10, intake: bool = False, wait: float | None = None) -> Agent:
     others = [
         _tool("inline", risk="read", inline=True),
         _tool("write", risk="write"),
@@ -72,4 +76,5 @@ def agent(tools: int = 10, intake: bool = False) -> Agent:
         model=Model(context_tokens=1_000_000),
         budget=Budget(steps=100),
         intake=intake,
+        wait=wait,
     )
