@@ -16,6 +16,7 @@ from stepwell.cli.progress import LiveProgress
 from stepwell.client import Client, Run
 from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.schemas.reviews import PendingReview
+from stepwell.schemas.waits import Wait
 
 if TYPE_CHECKING:
     from stepwell.examples import Scenario
@@ -26,6 +27,11 @@ UNDECIDED = (
     "or approve in advance: `stepwell demo --yes`, or `make demo ARGS=--yes`."
 )
 NOBODY = UnsentDecision("reject", comment="Nobody is here to answer.")
+
+
+class _DemoProgress(LiveProgress):
+    def _explain(self, wait: Wait) -> None:
+        """The usual advice is untrue here: the server is the demo's own, and ends with it."""
 
 
 def register(app: typer.Typer) -> None:
@@ -118,7 +124,7 @@ async def _turn(
     meanwhile: Callable[[], bool],
 ) -> bool:
     """False if a review was left undecided."""
-    follower = LiveProgress(client, run)
+    follower = _DemoProgress(client, run)
     while (status := await follower.until_pause()).status == "waiting":
         review = status.pending_reviews[0]
         reports.review(review, output.err)
