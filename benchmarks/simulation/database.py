@@ -7,7 +7,7 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, Table, create_engine
 
 from benchmarks.simulation.attempts import stop_if_killed
 from stepwell.store import StoreUnavailable, tables
@@ -56,6 +56,10 @@ class MemoryDatabase(Database):
 
     async def prepare(self) -> None:
         """The tables are there."""
+
+    def insert_at_once(self, table: Table, row: dict[str, Any]) -> None:
+        with self._connection.begin():
+            self._connection.execute(table.insert(), row)
 
     def reading(self, seconds: float = 0) -> AbstractAsyncContextManager[Any]:  # type: ignore[override]
         return self._transaction()

@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from random import Random
-from typing import Any
+from typing import Any, get_args
 
 from benchmarks.simulation import promises
 from benchmarks.simulation.agents import CLERK, RandomModel
 from benchmarks.simulation.competing import agents as shop_agents
 from benchmarks.simulation.competing.day import Day
+from benchmarks.simulation.fulfilment import agents as order_agents
+from benchmarks.simulation.fulfilment.week import Week
 from benchmarks.simulation.gateway import Gateway
 from benchmarks.simulation.people import CUSTOMER, People
 from benchmarks.simulation.promises import Played
@@ -19,7 +21,14 @@ from stepwell.activities.runtime import ServedAgent
 
 
 def play(seed: int, *, guarded: bool = True) -> Played:
-    return play_competing(seed, guarded=guarded) if seed % 2 else play_alone(seed)
+    kind = kind_of(seed)
+    if kind == "fulfilment run":
+        return play_fulfilment(seed, atomic=guarded)
+    return play_competing(seed, guarded=guarded) if kind == "competing run" else play_alone(seed)
+
+
+def kind_of(seed: int) -> str:
+    return ("run on its own", "competing run", "fulfilment run", "competing run")[seed % 4]
 
 
 def play_alone(seed: int) -> Played:
@@ -34,6 +43,18 @@ def play_competing(seed: int, *, guarded: bool = True) -> Played:
         return await Day(agents, Random(seed)).play()
 
     return _in_virtual_time(day())
+
+
+def play_fulfilment(seed: int, *, atomic: bool = True) -> Played:
+    """Unless `atomic`, the writes are in no group."""
+    random = Random(seed)
+    keyed, undos = random.random() < 0.4, random.choice(get_args(order_agents.Undos))
+    agents = prepared(order_agents.clerk(keyed, undos, atomic))
+
+    async def week() -> Played:
+        return await Week(agents, random, keyed=keyed).play()
+
+    return _in_virtual_time(week())
 
 
 def _in_virtual_time(playing: Coroutine[Any, Any, Played]) -> Played:

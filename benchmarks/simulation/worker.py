@@ -17,7 +17,7 @@ from benchmarks.simulation.attempts import KILLED_AT, WORKER_IS_LOST
 from benchmarks.simulation.database import LATENCY, MemoryDatabase
 from benchmarks.simulation.gateway import TIMEOUT
 from benchmarks.simulation.server import Server
-from stepwell import Agent, User
+from stepwell import Agent, Budget, User
 from stepwell.activities.context_cache import ContextCache
 from stepwell.activities.dispatch import Activities
 from stepwell.activities.late_commits import LateCommits
@@ -31,7 +31,7 @@ from stepwell.schemas.events import CommittedLate
 from stepwell.schemas.payloads import pack
 from stepwell.schemas.request import WORKFLOW, Request
 from stepwell.schemas.spec import Tuning
-from stepwell.store import Store
+from stepwell.store import Store, tables
 from stepwell.testing.in_memory.clock import Clock
 from stepwell.worker import startup
 
@@ -56,6 +56,14 @@ class StoreWithoutEvents(Store):
     async def flush(self, seconds: float) -> None:
         """Nothing is queued."""
 
+    def note_terminated(self, run_id: str, agent: str, at: datetime) -> None:
+        """As the store's own sweep would, from Temporal's list."""
+        required = [each for each in tables.runs.c if not each.nullable]
+        row: dict[str, Any] = {each.name: 0 for each in required}
+        row |= dict.fromkeys(("started_at", "updated_at", "ended_at"), at)
+        row |= {"run_id": run_id, "agent": agent, "status": "terminated", "origin": "default/"}
+        self.database.insert_at_once(tables.runs, row)
+
     async def record_late(self, commit: LateCommit) -> None:
         self.commits.append(commit)
 
@@ -77,7 +85,7 @@ class FaultyWorker:
         random: Random,
         history_events: int,
     ) -> None:
-        self._random = random
+        self.random = random
         self.service, self.store = Server(Clock(BEGINNING)), StoreWithoutEvents(random)
         self.temporal = temporal = Client(self.service)
         tuning, served = Tuning(history_events=history_events), {}
@@ -93,17 +101,17 @@ class FaultyWorker:
         self._refusal_rate = random.choice([0, 0, 0, 0.5])
         self.service.perform = self._perform
 
-    async def start(self, run_id: str, words: str, user: User, after: str | None = None) -> Run:
-        request = pack(Request(agent="clerk", input=words, user=user, after=after))
+    async def start(self, run_id: str, words: str, user: User, after: str | None = None, budget: Budget | None = None) -> Run:
+        request = pack(Request(agent="clerk", input=words, user=user, after=after, budget=budget))
         await self.temporal.start_workflow(WORKFLOW, request, id=run_id, task_queue=QUEUE)
         return self.run(run_id)
 
     def run(self, run_id: str) -> Run:
-        return Run(self.temporal, run_id, lambda: self.store)
+        return Run(self.temporal, run_id, lambda: self.store, task_queue=QUEUE)
 
     async def _perform(self, args: Sequence[RawValue]) -> RawValue:
         """A lost attempt never began, is killed on its way, or goes on with nobody to hear of it."""
-        info, random = activity.info(), self._random
+        info, random = activity.info(), self.random
         if info.activity_type.startswith(jobs.TOOL) and random.random() < self._refusal_rate:
             raise too_old("something")
         if info.activity_type == jobs.START or random.random() >= self._loss_rate:

@@ -10,11 +10,12 @@ from contextlib import suppress
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from stepwell.activities.reservations.recheck import request_rechecks
 from stepwell.activities.runtime import Runtime, log
 from stepwell.history import traces
 from stepwell.loop.ids import digest
 from stepwell.loop.reducer.apply import rebuild
-from stepwell.loop.rules import undo_runs
+from stepwell.loop.rules import store_sync, undo_runs
 from stepwell.schemas.errors import RunNotFound
 from stepwell.schemas.payloads import pack
 from stepwell.schemas.request import WORKFLOW, UndoRequest
@@ -48,7 +49,11 @@ async def sweep(runtime: Runtime, task_queue: str) -> None:
 async def _flag(runtime: Runtime, task_queue: str, run_id: str) -> None:
     record = await traces.find(runtime.temporal, lambda: runtime.store, run_id)
     run = rebuild(record.events)
-    if not (run and record.interruption and undo_runs.left_a_part(run)):
+    if not (run and record.interruption):
+        return
+    for reservation in store_sync.undone_in(run):
+        await request_rechecks(runtime, await runtime.store.reservations.undone(reservation))
+    if not undo_runs.left_a_part(run):
         return
     new_id = UNDO_PREFIX + digest(run.origin, run.seq, length=20)
     await runtime.temporal.start_workflow(

@@ -29,6 +29,11 @@ def partial_sets(run: RunState) -> list[Writes]:
     ]
 
 
+def unfinished(run: RunState) -> Writes:
+    """The writes that the run would undo if it ended now."""
+    return [write for each in partial_sets(run) for write in each if not write.stands]
+
+
 def _partial(group: Sequence[str], writes: Writes) -> Iterator[Writes]:
     counts = Counter(write.tool for write in writes if _counts(write))
     if len(counts) == len(group) and len(set(counts.values())) == 1 and all(map(_counts, writes)):

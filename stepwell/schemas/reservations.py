@@ -89,6 +89,8 @@ class Obstacle(Wire):
 
     kind: ObstacleKind
     made: MadeWrite | None = None
+    provisional: bool | None = None
+    """The key's write is made, but its run may yet undo it."""
 
 
 class Recovery(Wire):

@@ -80,7 +80,7 @@ class ContinueAsNew:
                     stop_conditions.stop("blocked", "store_unavailable", error.message)
                 )
         else:
-            if not cancel_requested() and not self._runner.run.stopping:
+            if not self._runner.journal.must_stop() and not self._runner.run.stopping:
                 workflow.continue_as_new(payload)
         finally:
             self._snapshot, self._since = "", None

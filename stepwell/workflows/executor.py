@@ -114,12 +114,12 @@ class ActivityRunner:
         async def offer() -> W:
             spent = workflow.time() - began
             await self.drain_to_a_page()
-            if cancel_requested():
+            if self.journal.must_stop():
                 raise ActivityInterrupted
             handle = await self._start(name, job, options)
             with suppress(TimeoutError):
                 await workflow.wait_condition(
-                    lambda: handle.done() or cancel_requested(),
+                    lambda: handle.done() or self.journal.must_stop(),
                     timeout=None if seconds is None else max(seconds - spent, 0.001),
                     timeout_summary="The run's time budget",
                 )
@@ -129,10 +129,10 @@ class ActivityRunner:
                 raise ActivityInterrupted
             return await self._outcome(handle, answer)
 
-        return await _until_a_worker_takes_it(offer, cancel_requested, ActivityInterrupted())
+        return await _until_a_worker_takes_it(offer, self.journal.must_stop, ActivityInterrupted())
 
     def _is_stopping(self) -> bool:
-        return cancel_requested() or (self.journal.begun and self.run.stopping is not None)
+        return self.journal.must_stop() or (self.journal.begun and self.run.stopping is not None)
 
     async def execute_local(
         self, name: str, job: jobs.Job, answer: ResultType[W], options: ActivityOptions

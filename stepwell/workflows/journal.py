@@ -56,7 +56,8 @@ class Journal:
 
     def must_stop(self) -> bool:
         """Whether the run has been cancelled, and is not seeing to the undo that has to come first."""
-        return workflow.cancellation_reason() is not None and not stop_is_deferred(self.run)
+        deferred = self.begun and stop_is_deferred(self.run)
+        return workflow.cancellation_reason() is not None and not deferred
 
     def tick(self) -> None:
         apply.advance(self.run, workflow.now())

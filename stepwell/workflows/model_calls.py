@@ -132,7 +132,7 @@ async def ask(
         runner.record(error.stopping)
         return None
     except ActivityInterrupted:
-        if not cancel_requested():
+        if not runner.journal.must_stop():
             runner.record(budgets.used_up(run, "seconds"))
         return None
 

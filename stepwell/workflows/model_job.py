@@ -40,10 +40,10 @@ def spec_at(run: RunState, position: int) -> ModelSpec:
 async def execute(
     runner: ActivityRunner, job: jobs.ModelJob, options: ActivityOptions
 ) -> jobs.Reply:
-    """Raises ModelFailed, or ActivityInterrupted."""
+    """Raises ModelFailed, or ActivityInterrupted. A reply during a wait cannot use the time up."""
     run = runner.run
     try:
-        left = budgets.seconds_left(run)
+        left = None if job.purpose == "interim" else budgets.seconds_left(run)
         reply = await runner.execute_unless_stopped(jobs.MODEL, job, jobs.Reply, options, left)
     except ActivityFailed as error:
         failed = ModelFailed(error, job.model)

@@ -1,5 +1,7 @@
 """The move that keeps a run and its reservations in step."""
 
+from temporalio import workflow
+
 from stepwell.loop.rules import store_sync
 from stepwell.schemas import jobs
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner
@@ -20,5 +22,7 @@ async def sync(runner: ActivityRunner) -> None:
         found = await runner.execute(jobs.SYNC_RESERVATIONS, job, jobs.Synced, OPTIONS)
     except ActivityFailed as error:
         runner.record(store_sync.failed(run, error.message))
+        if seconds := store_sync.pause_before_stopping(run):
+            await workflow.sleep(seconds, summary="Pause before freeing an undone write's key")
     else:
         runner.record(store_sync.synced(run, found, sent))

@@ -24,6 +24,11 @@ def ruling(
     return Ruling(verdict="deny", reason=REASONS[kind], obstacle=obstacle, reservation=reservation)
 
 
+def provisional() -> Ruling:
+    reason = "Another run has made this write as a part of an atomic group, and may yet undo it."
+    return Ruling(verdict="deny", reason=reason, obstacle=Obstacle(kind="key", provisional=True))
+
+
 def made_write(row: WriteRow, asker: User) -> MadeWrite:
     made = MadeWrite(at=row.made_at or row.started_at)
     if record := row.record:

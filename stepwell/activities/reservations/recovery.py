@@ -56,14 +56,14 @@ async def start_if_abandoned(runtime: Runtime, row: WriteRow, now: datetime) -> 
         _, watchers = await runtime.store.reservations.find(row.id)
         asking = [each.run_id for each in watchers if each.kind == "outcome"]
         for run_id in dict.fromkeys([*asking, row.started_by or ""]):
-            if await _sees_to(temporal, run_id, row.holder):
+            if await sees_to(temporal, run_id, row.holder):
                 return
         latest, _ = await runtime.store.reservations.find(row.id)  # Its run may just have ended.
         if latest and latest.unsettled and latest.reservation == row.reservation:
             await _start(runtime, latest, now)
 
 
-async def _sees_to(temporal: Client, run_id: str, holder: str) -> bool:
+async def sees_to(temporal: Client, run_id: str, holder: str) -> bool:
     """An open run may have lost all memory of its write, in a reset."""
     handle = temporal.get_workflow_handle(run_id)
     try:

@@ -13,6 +13,7 @@ from temporalio import activity
 from stepwell.activities.database_check import WrongDatabase
 from stepwell.activities.reservations import obstacles, recovery
 from stepwell.activities.reservations.claims import NamedClaim, claim_of
+from stepwell.activities.reservations.provisional import is_provisional
 from stepwell.activities.runtime import Runtime, log, run_id
 from stepwell.agents.tools import Tool
 from stepwell.agents.verdicts import Denied
@@ -48,12 +49,14 @@ class Finding:
     """Empty for a retry, which counts already."""
     related: list[RelatedReview] = field(default_factory=list)
     blocker: WriteRow | None = None
+    made: WriteRow | None = None
+    """The write that has used the key."""
 
     @property
     def is_passing(self) -> bool:
         """The obstacle is no answer to the call, so the gate need not judge it yet."""
         obstacle = self.obstacle and self.obstacle.obstacle
-        return bool(obstacle and obstacle.kind not in ("made", "doubt"))
+        return bool(obstacle and obstacle.kind not in ("made", "doubt") and not obstacle.provisional)
 
 
 class Reserver:
@@ -87,6 +90,8 @@ class Reserver:
                     found = await self._take(store, named, arguments, fingerprint)
                 else:
                     found = await self._look(store, named)
+                if found.made and await is_provisional(self.runtime, self._job, found.made):
+                    found.obstacle = obstacles.provisional()
         except WrongDatabase as error:
             log.error("Run %s: %s was refused. %s", run_id(), self.tool.name, error)
             raise Denied(OTHER_DATABASE) from None
@@ -138,6 +143,8 @@ class Reserver:
             self._uses(named, standing),
             related_reviews([each for each in watchers if each.run_id != run_id()]),
         )
+        if standing.row and standing.row.state == "made":
+            found.made = standing.row
         if standing.row and standing.row.unsettled:
             async with store.locked(replace(claim, quotas=())) as connection:
                 await self._wait_for(store, connection, found, standing.row, standing.row.id)
@@ -159,7 +166,9 @@ class Reserver:
                 obstacle = obstacles.of_an_attempt(standing, wanted, user, keyed=keyed)
                 found = Finding(obstacle, now, self._uses(named, standing))
                 kind = obstacle.obstacle.kind if obstacle and obstacle.obstacle else None
-                if kind == "key" and row:
+                if kind == "made":
+                    found.made = row
+                elif kind == "key" and row:
                     await self._wait_for(store, connection, found, row, row.id)
                 elif kind == "lock" and standing.locked_by and claim.lock:
                     await self._wait_for(store, connection, found, standing.locked_by, claim.lock)

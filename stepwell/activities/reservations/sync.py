@@ -3,6 +3,7 @@
 from temporalio import activity
 
 from stepwell.activities.reservations.obstacles import made_write
+from stepwell.activities.reservations.provisional import is_provisional
 from stepwell.activities.reservations.recheck import request_rechecks
 from stepwell.activities.reservations.reserver import related_reviews
 from stepwell.activities.runtime import Runtime, failure, run_id
@@ -41,7 +42,7 @@ async def _sync(runtime: Runtime, job: jobs.SyncJob) -> jobs.Synced:
         if review.kind == "outcome":
             if not (row and row.unsettled and row.reservation == review.reservation):
                 found.settled.append(review.id)
-        elif row and row.state == "made":
+        elif row and row.state == "made" and not await is_provisional(runtime, job, row):
             found.made[review.id] = made_write(row, job.user)
         else:
             rest = [w for w in watchers if (w.run_id, w.review_id) != (own, review.id)]

@@ -30,7 +30,7 @@ def asked_for(run: RunState, call: OpenCall, asked: builtin_tools.HandOff) -> It
     elif len(run.previous_agents or ()) >= limits.HANDOFFS:
         text = f"This run has had its {limits.HANDOFFS} handoffs. Answer, or say that you cannot."
         yield from tool_calls.settle(run, call, "held", text)
-    elif unfinished := [w for each in atomic.partial_sets(run) for w in each if not w.stands]:
+    elif unfinished := atomic.unfinished(run):
         group = next(each for each in run.spec.atomic or () if unfinished[0].tool in each)
         text = f"{', '.join(group)} go together, and only a part is made. Finish them first."
         yield from tool_calls.settle(run, call, "held", text)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from stepwell.loop import atomic
 from stepwell.loop.rules import tool_calls
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import dumps
@@ -37,6 +38,9 @@ def met(run: RunState, call: OpenCall, ruling: Ruling, woken: bool) -> Iterator[
         yield from found_made(run, call, made, ruling.fingerprint)
     elif kind == "doubt":
         yield from tool_calls.observe(run, call, _by_key(call, "unknown", IN_DOUBT))
+    elif ruling.obstacle.provisional and (run.parent or atomic.unfinished(run)):
+        # The other run may be waiting for this one.
+        yield from tool_calls.settle(run, call, "held", f"{ruling.reason} Do not build on it.")
     elif kind in WAITS and not woken:
         yield wait(run, kind, tries)
 
@@ -49,8 +53,11 @@ def look_up_deferred(run: RunState, call: OpenCall, found: Reconciled) -> Iterat
     yield wait(run, kind, tries)
 
 
+def pause(tries: int) -> float:
+    return PAUSES[min(tries, len(PAUSES) - 1)]
+
+
 def wait(run: RunState, kind: str, tries: int) -> ev.WaitOpened:
-    pause = PAUSES[min(tries, len(PAUSES) - 1)]
     return ev.WaitOpened(
         wait=Wait(
             id=f"{kind}-{run.seq}",
@@ -58,7 +65,7 @@ def wait(run: RunState, kind: str, tries: int) -> ev.WaitOpened:
             run_id=run.run_id,
             ended_by="database" if kind == "database" else "run",
             since=run.now,
-            deadline=run.now + timedelta(seconds=pause),
+            deadline=run.now + timedelta(seconds=pause(tries)),
         )
     )
 

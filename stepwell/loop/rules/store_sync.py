@@ -6,14 +6,18 @@ its reviews is no longer needed.
 
 from collections.abc import Iterator
 
+from stepwell.loop import atomic
 from stepwell.loop.rules import obstacles
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.jobs import Synced, WatchedReview
+from stepwell.schemas.reservations import Reservation
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import RunState, StoreSync
 
 SETTLED = "The write has been settled elsewhere."
+TRIES_TO_FREE = 300
+"""Some two days."""
 
 
 def state(run: RunState) -> StoreSync:
@@ -50,8 +54,25 @@ def is_due(run: RunState) -> bool:
 
 
 def _given_up(run: RunState) -> bool:
-    """A run that is stopping waits for no outage. A recovery run settles what it leaves."""
-    return run.stopping is not None and state(run).failures > 0
+    """A run that is stopping waits for no outage. A recovery run settles what it leaves.
+
+    But none looks at a row that is made, so only this run can free the key of what it has undone.
+    """
+    tries = TRIES_TO_FREE if undone_in(run) else 1
+    return run.stopping is not None and state(run).failures >= tries
+
+
+def undone_in(run: RunState) -> list[Reservation]:
+    """Of the writes that the run has undone, and that the store still has as made."""
+    return [each.reservation for each in state(run).unstored if each.undone]
+
+
+def pause_before_stopping(run: RunState) -> float:
+    """Seconds until a run that is stopping, and so opens no wait, tries the store again."""
+    failures = state(run).failures
+    if not (run.stopping and failures) or _given_up(run):
+        return 0
+    return obstacles.pause(failures - 1)
 
 
 def synced(run: RunState, found: Synced, sent: StoreSync) -> Iterator[ev.Event]:
@@ -84,8 +105,9 @@ def recheck_requested(run: RunState, body: Json) -> list[ev.Event]:
 
 
 def holders(run: RunState) -> list[str]:
-    """Those of the reservations that this run is sure to settle, or to ask a person about."""
+    """Those of the reservations that this run is sure to settle or ask a person about, or may undo."""
     held = [call.reservation for call in run.calls if call.key and call.phase != "done"]
     held += [settlement.reservation for settlement in state(run).unstored]
+    held += [write.reservation for write in atomic.unfinished(run)]
     held += [review.reservation for review in watched(run)]
     return [each.holder for each in held if each and each.holder]

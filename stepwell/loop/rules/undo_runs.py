@@ -85,13 +85,16 @@ def left_a_part(ended: RunState) -> bool:
     conversation.close_terminated(ended)
     own = [write for write in ended.ledger.unsettled if write.run_id == ended.run_id]
     in_doubt = any(atomic.is_grouped(ended.spec, write.tool) for write in own)
-    return in_doubt or any(not w.stands for each in atomic.partial_sets(ended) for w in each)
+    return in_doubt or bool(atomic.unfinished(ended))
 
 
 def begin(run: RunState, request: UndoRequest, to_settle: list[Unsettled]) -> Iterator[ev.Event]:
     reason = f"{request.requested_by or 'An operator'} asks to undo writes of run {request.undo}."
     if request.partial:
-        reason = f"Run {request.undo} has ended with only a part of an atomic group made."
+        reason = (
+            f"Run {request.undo} has ended with only a part of an atomic group made. "
+            "Check that no other run has gone on with it since."
+        )
     yield ev.UndoStarted(reason=reason, of=request.undo)
     for write in to_settle:
         why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
