@@ -49,10 +49,11 @@ def play_fulfilment(seed: int, *, atomic: bool = True) -> Played:
     """Unless `atomic`, the writes are in no group."""
     random = Random(seed)
     keyed, undos = random.random() < 0.4, random.choice(get_args(order_agents.Undos))
-    agents = prepared(order_agents.clerk(keyed, undos, atomic))
+    idempotent = random.random() < 0.3
+    agents = prepared(order_agents.clerk(keyed, idempotent, undos, atomic))
 
     async def week() -> Played:
-        return await Week(agents, random, keyed=keyed).play()
+        return await Week(agents, random, keyed=keyed, idempotent=idempotent).play()
 
     return _in_virtual_time(week())
 

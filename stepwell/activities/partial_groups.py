@@ -41,26 +41,31 @@ async def sweep(runtime: Runtime, task_queue: str) -> None:
     agents = [name for name, served in runtime.agents.items() if served.spec.atomic]
     database, namespace = runtime.store.database, runtime.temporal.namespace
     for run_id, ended_at in await sweep_state.interrupted(database, namespace, agents):
-        with suppress(RunNotFound, WorkflowAlreadyStartedError):
-            await _flag(runtime, task_queue, run_id)
+        await flag(runtime, task_queue, run_id)
         await sweep_state.note_groups_checked(database, run_id, ended_at)
 
 
-async def _flag(runtime: Runtime, task_queue: str, run_id: str) -> None:
-    record = await traces.find(runtime.temporal, lambda: runtime.store, run_id)
+async def flag(runtime: Runtime, task_queue: str, run_id: str) -> str | None:
+    """The id of the run that asks a person about the part that this one has left, if it has left one."""
+    try:
+        record = await traces.find(runtime.temporal, lambda: runtime.store, run_id)
+    except RunNotFound:
+        return None
     run = rebuild(record.events)
     if not (run and record.interruption):
-        return
+        return None
     for reservation in store_sync.undone_in(run):
         await request_rechecks(runtime, await runtime.store.reservations.undone(reservation))
     if not undo_runs.left_a_part(run):
-        return
+        return None
     new_id = UNDO_PREFIX + digest(run.origin, run.seq, length=20)
-    await runtime.temporal.start_workflow(
-        WORKFLOW,
-        pack(UndoRequest(agent=run.spec.name, user=run.user, undo=run_id, partial=True)),
-        id=new_id,
-        task_queue=task_queue,
-        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-    )
-    log.warning("Run %s left a part of an atomic group. Run %s asks a person.", run_id, new_id)
+    with suppress(WorkflowAlreadyStartedError):
+        await runtime.temporal.start_workflow(
+            WORKFLOW,
+            pack(UndoRequest(agent=run.spec.name, user=run.user, undo=run_id, partial=True)),
+            id=new_id,
+            task_queue=task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        )
+        log.warning("Run %s left a part of an atomic group. Run %s asks a person.", run_id, new_id)
+    return new_id

@@ -49,9 +49,10 @@ async def check_delivery(order: str) -> str:
 
 
 @cache
-def clerk(keyed: bool, undos: Undos, atomic: bool = True) -> Agent:
+def clerk(keyed: bool, idempotent: bool, undos: Undos, atomic: bool = True) -> Agent:
     """If `keyed`, each write is made once for an order, over all runs."""
     usual: dict[str, Any] = {"risk": "write", "timeout": TIMEOUT, "reconcile": look_up}
+    usual["idempotent"] = idempotent
     review = Review(roles=["support"], expires_after=REVIEW_SECONDS)
     reviewed = {"risk": "write_review", "review": review}
 

@@ -1,4 +1,4 @@
-"""The warehouse and its gateway. Its ledger is the truth, and it refuses no duplicate by itself."""
+"""The warehouse and its gateway. Its ledger is the truth. Only some honour idempotency keys."""
 
 import asyncio
 from collections import defaultdict
@@ -44,15 +44,15 @@ class Accepted:
 class Warehouse:
     on_accepted: Callable[[Accepted], object]
 
-    def __init__(self, random: Random) -> None:
-        self.random = random
+    def __init__(self, random: Random, idempotent: bool) -> None:
+        self.random, self._idempotent = random, idempotent
         self.ledger: list[Entry] = []
         self.in_flight: list[Entry] = []
         self.problems: list[str] = []
         self._trouble, self._no_carrier = random.choice([0, 0.3, 0.6]), random.choice([0, 0.5, 1])
         self._pending = {"charge": 0.85, "refund": random.choice([0, 0.7])}
         self._pending["release"] = random.choice([0, 0, 0.5])
-        self._refs = 0
+        self._refs, self._latest_refs = 0, dict[str | None, str]()
         self._arrivals = defaultdict[str, asyncio.Event](asyncio.Event)
 
     def has(self, key: str | None) -> bool:
@@ -75,6 +75,9 @@ class Warehouse:
         stop_if_killed()
         random, entry = self.random, Entry(tool, order, ctx.idempotency_key, ctx.run_id)
         self._arrivals[ctx.run_id].set()
+        if self._idempotent and (self.has(entry.key) or self.is_at(entry.key)):
+            return self._as_before(entry)
+        self._latest_refs.pop(entry.key, None)
         if tool == "ship" and random.random() < self._no_carrier:
             raise ToolError("No carrier.")
         fate, seconds = draw_fate(random) if random.random() < self._trouble else ("commits", 0.3)
@@ -92,6 +95,13 @@ class Warehouse:
             raise ConnectionError
         return Pending(accepted.ref, expires_after=EXPIRY) if accepted else "Made."
 
+    def _as_before(self, entry: Entry) -> str | Pending:
+        if ref := self._latest_refs.get(entry.key):
+            return Pending(ref, expires_after=EXPIRY)
+        if self.is_at(entry.key):
+            raise ConnectionError
+        return "Made."
+
     def _accept(self, entry: Entry) -> Accepted:
         """It is decided before the tool has returned, soon after, or about the expiry and later."""
         random, self._refs = self.random, self._refs + 1
@@ -100,6 +110,7 @@ class Warehouse:
         seconds = near if random.random() < 0.1 else seconds
         decided = self._decide_after(seconds, entry, made=random.random() < 0.85)
         self.on_accepted(accepted := Accepted(entry, f"ref-{self._refs}", decided))
+        self._latest_refs[entry.key] = accepted.ref
         return accepted
 
     def _decide_after(self, seconds: float, entry: Entry, *, made: bool) -> asyncio.Future[bool]:

@@ -31,9 +31,9 @@ CUSTOMER = User(id="ann")
 
 
 class Week:
-    def __init__(self, agents: dict[str, ServedAgent], random: Random, *, keyed: bool) -> None:
+    def __init__(self, agents: dict[str, ServedAgent], random: Random, *, keyed: bool, idempotent: bool) -> None:
         self._random, self._keyed, self._faults = random, keyed, Counter[str]()
-        self._warehouse, self._provider = Warehouse(random), Provider()
+        self._warehouse, self._provider = Warehouse(random, idempotent), Provider()
         (history_events,) = random.choices([12, 40, 4000], [1, 2, 7])
         model = partial(FulfillingModel, self._provider)
         self._worker = FaultyWorker(agents, model, self._warehouse, random, history_events)
@@ -91,7 +91,7 @@ class Week:
 
     async def _order(self, run_id: str, order: str) -> None:
         random = self._random
-        await asyncio.sleep(random.uniform(0, random.choice([5, 200, HOUR])))
+        await asyncio.sleep(random.uniform(0, random.choice([5, 5, 200, HOUR])))
         tight = random.choice([Budget(steps=random.randint(1, 3)), Budget(seconds=20)])
         budget = tight if random.random() < 0.25 else None
         run: Run | None = await self._worker.start(run_id, task(order), CUSTOMER, budget=budget)

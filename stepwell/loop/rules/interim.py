@@ -7,7 +7,7 @@ over, with a note of what was replied.
 
 from collections.abc import Iterator
 
-from stepwell.loop.rules import budgets, held_writes, tool_calls
+from stepwell.loop.rules import budgets, held_writes, tool_calls, undo
 from stepwell.loop.rules.describe import describe
 from stepwell.loop.waits import waits_of
 from stepwell.schemas import events as ev
@@ -60,6 +60,9 @@ def entries(run: RunState) -> list[ev.Entry]:
         if message.files:
             found.append(ev.Told(text="It came with files, which you get once the wait is over."))
         found += replied_to(run, message.id)
+    for write in undo.being_undone(run):
+        text = f"{describe(write)} is being undone. Do not report it as done, or as undone."
+        found.append(ev.Told(text=text, undone=write.call))
     lines = [ORDER]
     if run.undoing:
         lines.append(f"The runtime is undoing writes. {run.undoing.reason}")

@@ -29,7 +29,9 @@ def stop_is_deferred(run: RunState) -> bool:
 
 def is_due(run: RunState) -> bool:
     """Whether a run that is about to answer or stop has to undo first."""
-    if not (run.spec.atomic and run.context) or run.recovery or (run.undoing and run.undoing.of):
+    if run.undoing and run.undoing.of:  # It begins no more, but hears how the one under way ends.
+        return any(call.undoes and _is_unknown(call) for call in run.calls)
+    if not (run.spec.atomic and run.context) or run.recovery:
         return False
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
     return unknown or bool(_sets(run)) or any(c.undoes and c.phase != "done" for c in run.calls)
@@ -49,6 +51,9 @@ def _sets(run: RunState) -> list[list[GroupWrite]]:
 
 
 def start(run: RunState) -> Iterator[ev.Event]:
+    if run.undoing and run.undoing.of:
+        yield ev.UndoStarted(reason=run.undoing.reason, of=run.undoing.of, then=run.stopping)
+        return
     groups = " or ".join(", ".join(group) for group in run.spec.atomic or ())
     yield ev.UndoStarted(reason=f"The run would leave only a part of {groups}.", then=run.stopping)
     calls = {call.call.id for call in run.calls}
@@ -61,7 +66,16 @@ def start(run: RunState) -> Iterator[ev.Event]:
 def unwanted_calls(run: RunState) -> list[OpenCall]:
     """The model's open calls, but for writes whose outcome has to be found out."""
     left = (call for call in run.calls if call.phase not in ("done", "twin"))
-    return [call for call in left if not (call.undoes or _is_unknown(call))]
+    return [c for c in left if not (_is_unknown(c) or (c.undoes and not _is_called_off(run)))]
+
+
+def _is_called_off(run: RunState) -> bool:
+    """Whether a run that only undoes another's writes has been stopped."""
+    return bool(run.undoing and run.undoing.of and run.undoing.then)
+
+
+def being_undone(run: RunState) -> list[GroupWrite]:
+    return [w for each in _sets(run) for w in each if not w.stands] if run.undoing else []
 
 
 def close_unwanted_calls(run: RunState) -> Iterator[ev.Event]:
@@ -96,6 +110,9 @@ def _undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
 
 def next_step(run: RunState) -> Iterator[ev.Event]:
     """Call it while the run is undoing, and has no open call or review."""
+    if run.undoing and run.undoing.then and _is_called_off(run):
+        yield run.undoing.then.model_copy()
+        return
     order = {write.key: n for n, write in enumerate(run.ledger.group_writes or ())}
     due = [(write, each) for each in _sets(run) for write in each if not write.stands]
     if not due:

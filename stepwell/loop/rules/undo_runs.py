@@ -93,7 +93,7 @@ def begin(run: RunState, request: UndoRequest, to_settle: list[Unsettled]) -> It
     if request.partial:
         reason = (
             f"Run {request.undo} has ended with only a part of an atomic group made. "
-            "Check that no other run has gone on with it since."
+            "Check that no later run has gone on with it."
         )
     yield ev.UndoStarted(reason=reason, of=request.undo)
     for write in to_settle:
