@@ -4,10 +4,12 @@ from decimal import Decimal
 
 import pytest
 
-from benchmarks.simulation.play import play_alone, play_competing
+from benchmarks.simulation.play import play_alone, play_competing, play_fulfilment
+from stepwell.activities import partial_groups
 from stepwell.activities.late_commits import LateCommits
-from stepwell.activities.reservations import recovery
-from stepwell.loop.rules import approval_basis, reviews, writes
+from stepwell.activities.reservations import recovery, reserver
+from stepwell.loop.reducer import undo as undo_reducer
+from stepwell.loop.rules import approval_basis, reviews, undo, writes
 from stepwell.store import limit_uses
 from stepwell.store.reservations import Reservations
 from stepwell.workflows import signals, tool_calls
@@ -44,7 +46,16 @@ def test_with_no_key_lock_limit_or_snapshot_the_judge_finds_what_each_prevents()
     assert kinds == {"order paid twice", "lock not held", "cap passed", "stale approval"}
 
 
-@pytest.mark.parametrize("play", [play_alone, play_competing])
+def test_orders_end_whole_undone_or_before_a_person():
+    seen = set()
+    for seed in range(2, 82, 4):
+        played = play_fulfilment(seed)
+        assert not played.broken, f"make simulate ARGS='--seed {seed}'"
+        seen |= endings_and_events(played) | set(played.faults)
+    assert seen >= {"call_pending", "undone", "replied", "resumed", "cancelled", "terminated"}
+
+
+@pytest.mark.parametrize("play", [play_alone, play_competing, play_fulfilment])
 def test_a_seed_gives_the_same_traces_again(play):
     def story(seed):
         return [(event.at, event.type) for trace in play(seed).traces for event in trace.events]
@@ -113,8 +124,31 @@ def test_it_finds_a_bug_planted_among_competing_runs(monkeypatch, place, name, b
     assert_found(monkeypatch, play_competing, finding)
 
 
-def assert_found(monkeypatch, play, finding):
-    seed = next((n for n in range(300) if finding in " ".join(play(n).broken)), None)
+async def find_nothing(*given):
+    return None
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "bug", "finding", "first"),
+    [
+        (undo, "is_due", lambda run: False, "only a part stands", 0),
+        (partial_groups, "flag", find_nothing, "only a part stands", 0),
+        (reserver, "is_provisional", find_nothing, "only a part stands", 0),
+        (undo_reducer, "_marked", lambda action, event: action, "said to stand", 0),
+        (undo, "being_undone", lambda run: [], "false claim", 0),
+        (writes, "attempted", take_a_lost_attempt_for_a_refusal, "twice", 0),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_it_finds_a_bug_planted_in_fulfilment(monkeypatch, place, name, bug, finding, first):
+    """`first` is at or near a seed that shows it, to save time."""
+    monkeypatch.setattr(place, name, bug)
+    assert_found(monkeypatch, play_fulfilment, finding, first)
+
+
+def assert_found(monkeypatch, play, finding, first=0):
+    seeds = range(first, first + 300)
+    seed = next((n for n in seeds if finding in " ".join(play(n).broken)), None)
     print(f"Found at seed {seed}.")
     assert seed is not None
     monkeypatch.undo()

@@ -8,9 +8,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks.simulation.play import play
+from benchmarks.simulation.play import kind_of, play
 from stepwell.cli import reports
 from stepwell.schemas.reservations import RECOVERY_PREFIX
+from stepwell.schemas.undo import UNDO_PREFIX
 
 REPORT_EVERY = 5000
 
@@ -19,11 +20,13 @@ def summary(seed: int, guarded: bool) -> tuple[list[str], int, Counter[str]]:
     """The broken promises, how many runs a client started, and what befell them."""
     played = play(seed, guarded=guarded)
     traces, seen = played.traces, played.faults
-    runs = [trace for trace in traces if not trace.run_id.startswith(RECOVERY_PREFIX)]
-    for trace in runs:
+    others = [trace for trace in traces if not trace.run_id.startswith(RECOVERY_PREFIX)]
+    runs = [t for t in others if not (t.parent or t.run_id.startswith(UNDO_PREFIX))]
+    for trace in others:
         seen.update({trace.status, *(event.type for event in trace.events)})
-    seen["recovery run"] = len(traces) - len(runs)
-    seen["competing run" if seed % 2 else "run on its own"] = len(runs)
+    seen["recovery run"] = len(traces) - len(others)
+    seen["undo run"] = sum(trace.run_id.startswith(UNDO_PREFIX) for trace in traces)
+    seen[kind_of(seed)] = len(runs)
     return played.broken, len(runs), seen
 
 
@@ -73,7 +76,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     parser.add_argument("--seed", type=int, help="play only this one, and print its traces")
     parser.add_argument(
-        "--unguarded", action="store_true", help="take key, lock, limits and snapshot off"
+        "--unguarded", action="store_true", help="take key, lock, limits, snapshot and atomic off"
     )
     given = parser.parse_args()
     if given.runs < 1:

@@ -1,4 +1,4 @@
-"""Plays one seed: a run on its own, or several that compete."""
+"""Plays one seed: a run on its own, several that compete, or the fulfilment of orders."""
 
 import asyncio
 import logging

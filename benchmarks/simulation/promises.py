@@ -18,7 +18,7 @@ class Played:
     traces: list[Trace] = field(
         default_factory=list, repr=False
     )  # asyncio formats a task's result.
-    """Of the runs that a client or a recovery started. Sub-agents' are left out."""
+    """Sub-agents' are left out, except in fulfilment."""
     faults: Counter[str] = field(default_factory=Counter)
 
 

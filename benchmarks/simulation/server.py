@@ -168,7 +168,11 @@ class Server(InMemoryService):
         """A sub-agent or a recovery run may take the id of one that has ended. An undo may not."""
         if not start.previous and self.running(start.workflow_id):
             return None
-        if not start.previous and start.workflow_id.startswith(UNDO_PREFIX) and start.workflow_id in self._executions:
+        if (
+            not start.previous
+            and start.workflow_id.startswith(UNDO_PREFIX)
+            and start.workflow_id in self._executions
+        ):
             return None
         if self.on_start and not start.previous:
             self.on_start(start)

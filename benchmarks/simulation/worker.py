@@ -101,7 +101,14 @@ class FaultyWorker:
         self._refusal_rate = random.choice([0, 0, 0, 0.5])
         self.service.perform = self._perform
 
-    async def start(self, run_id: str, words: str, user: User, after: str | None = None, budget: Budget | None = None) -> Run:
+    async def start(
+        self,
+        run_id: str,
+        words: str,
+        user: User,
+        after: str | None = None,
+        budget: Budget | None = None,
+    ) -> Run:
         request = pack(Request(agent="clerk", input=words, user=user, after=after, budget=budget))
         await self.temporal.start_workflow(WORKFLOW, request, id=run_id, task_queue=QUEUE)
         return self.run(run_id)

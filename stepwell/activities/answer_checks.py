@@ -23,7 +23,7 @@ from stepwell.models.thoughts import find_thought
 from stepwell.prompts.v2.clock import zone_named
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import clip, dumps, explain, size
-from stepwell.schemas.events import Entry, Recap, Said, Started
+from stepwell.schemas.events import Entry, Recap, Said, Started, Told
 from stepwell.schemas.spec import AgentSpec
 from stepwell.threads import off_loop
 
@@ -227,7 +227,9 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
     offered: dict[str, Any] = {"ctx": await runtime.context(job, entries[0].user, wanted=True)}
     if served.agent.output is None:
         offered["output"] = None
-    written = list({seen.tool for seen in observations(entries) if seen.is_evidence})
+    undone = {entry.undone for entry in entries if isinstance(entry, Told)}
+    stands = (seen for seen in observations(entries) if seen.id not in undone)
+    written = list({seen.tool for seen in stands if seen.is_evidence})
     for call in asides:
         problems: list[str] = []
         for name in USER_FACING_ARGUMENTS[call.tool]:

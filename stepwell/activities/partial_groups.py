@@ -10,7 +10,6 @@ from contextlib import suppress
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from stepwell.activities.reservations.recheck import request_rechecks
 from stepwell.activities.runtime import Runtime, log
 from stepwell.history import traces
 from stepwell.loop.ids import digest
@@ -55,7 +54,7 @@ async def flag(runtime: Runtime, task_queue: str, run_id: str) -> str | None:
     if not (run and record.interruption):
         return None
     for reservation in store_sync.undone_in(run):
-        await request_rechecks(runtime, await runtime.store.reservations.undone(reservation))
+        await runtime.store.reservations.undone(reservation)
     if not undo_runs.left_a_part(run):
         return None
     new_id = UNDO_PREFIX + digest(run.origin, run.seq, length=20)

@@ -140,7 +140,7 @@ def _sent_by_the_user(child: RunState) -> list[FileRef] | None:
 
 def _writes(child: RunState, returned: ev.Returned) -> str:
     """A note on the child's writes, so that the parent's model need not take its word."""
-    made = [describe(a) for a in child.ledger.actions[-20:]]
+    made = [describe(a) + " (since undone)" * a.undone for a in child.ledger.actions[-20:]]
     text = f"{SUB_AGENT_WRITES}{', '.join(made) or 'none'}."
     if returned.found_made:
         text += f" It found these made already: {', '.join(returned.found_made)}."

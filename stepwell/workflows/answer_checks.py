@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell.loop.context import time_told
-from stepwell.loop.rules import answers, resets, stop_conditions
+from stepwell.loop.rules import answers, resets, stop_conditions, undo
 from stepwell.schemas import jobs
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner
 
@@ -25,12 +25,14 @@ async def check(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.Chec
     run = runner.run
     unsettled = [write.tool for write in (*run.ledger.unsettled, *resets.in_doubt(run))]
     before_reset = [action for action in resets.made_before(run) if not action.undone]
+    going = {write.tool for write in undo.being_undone(run)}
+    written = [*run.ledger.tools, *(action.tool for action in before_reset)]
     job = jobs.CheckJob(
         agent=run.spec.name,
         user=run.user,
         answer=answer,
         observed=run.observed,
-        written=[*run.ledger.tools, *(action.tool for action in before_reset)],
+        written=[tool for tool in written if tool not in going],
         unreported=[*(run.ledger.unreported or ()), *before_reset][-20:] or None,
         unsettled=[*unsettled, *(run.ledger.doubted_below or ())] or None,
         earlier_runs=run.earlier_runs or None,

@@ -24,7 +24,6 @@ from stepwell.workflows.executor import (
     ActivityInterrupted,
     ActivityOptions,
     ActivityRunner,
-    cancel_requested,
 )
 from stepwell.workflows.model_job import ModelFailed
 from stepwell.workflows.outages import BudgetUsedUp, wait_out

@@ -54,7 +54,7 @@ def clerk(keyed: bool, idempotent: bool, undos: Undos, atomic: bool = True) -> A
     usual: dict[str, Any] = {"risk": "write", "timeout": TIMEOUT, "reconcile": look_up}
     usual["idempotent"] = idempotent
     review = Review(roles=["support"], expires_after=REVIEW_SECONDS)
-    reviewed = {"risk": "write_review", "review": review}
+    reviewed: dict[str, Any] = {"risk": "write_review", "review": review}
 
     def declared(step: str, undo: Any) -> dict[str, Any]:
         if undos != "functions":

@@ -23,6 +23,7 @@ from stepwell.activities.reservations import recovery
 from stepwell.activities.runtime import ServedAgent
 from stepwell.client import Run, StepwellError
 from stepwell.schemas.request import WORKFLOW
+from stepwell.schemas.undo import UNDO_PREFIX
 from stepwell.store import StoreError
 from stepwell.testing.in_memory.execution import StartRequest
 
@@ -31,7 +32,9 @@ CUSTOMER = User(id="ann")
 
 
 class Week:
-    def __init__(self, agents: dict[str, ServedAgent], random: Random, *, keyed: bool, idempotent: bool) -> None:
+    def __init__(
+        self, agents: dict[str, ServedAgent], random: Random, *, keyed: bool, idempotent: bool
+    ) -> None:
         self._random, self._keyed, self._faults = random, keyed, Counter[str]()
         self._warehouse, self._provider = Warehouse(random, idempotent), Provider()
         (history_events,) = random.choices([12, 40, 4000], [1, 2, 7])
@@ -108,8 +111,9 @@ class Week:
                 await self._warehouse.until_written_by(run.id, 600)
             await asyncio.sleep(random.uniform(0, random.choice([0.5, 10, 200])))
             with suppress(StepwellError):
-                if roll < 0.1 and run.id.startswith("run-"):
-                    self._terminate(run.id)
+                if roll < 0.1 and not run.id.startswith(UNDO_PREFIX):
+                    family = [each for each in self._runs if each.startswith(run.id)]
+                    self._terminate(random.choice(family))
                 elif roll < 0.28:
                     await run.cancel("Never mind.")
                 else:
@@ -139,8 +143,10 @@ class Week:
         return None
 
     async def _take_down(self, service: Any, fault: str) -> None:
-        for _ in range(self._random.choice([0, 0, 1, 2])):
-            await asyncio.sleep(self._random.uniform(0, self._random.choice([20, 300])))
+        for _ in range(self._random.choice([0, 0, 1, 3])):
+            for _ in range(self._random.randint(0, 4)):
+                await self._warehouse.until_written_by("run-0", 600)
+            await asyncio.sleep(self._random.uniform(0, self._random.choice([0.5, 20])))
             self._faults[fault] += 1
             service.down = True
             await asyncio.sleep(self._random.uniform(0, self._random.choice([5, 60, 900])))

@@ -56,7 +56,9 @@ class Finding:
     def is_passing(self) -> bool:
         """The obstacle is no answer to the call, so the gate need not judge it yet."""
         obstacle = self.obstacle and self.obstacle.obstacle
-        return bool(obstacle and obstacle.kind not in ("made", "doubt") and not obstacle.provisional)
+        return bool(
+            obstacle and obstacle.kind not in ("made", "doubt") and not obstacle.provisional
+        )
 
 
 class Reserver:

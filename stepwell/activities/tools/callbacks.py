@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from temporalio import activity
 from temporalio.service import RPCError
@@ -69,7 +69,9 @@ async def expect_after_timeout(gated: GatedCall, value: Pending) -> None:
         fingerprint=job.clearance.fingerprint,
         reservation=job.attempt.reservation,
     )
-    expires_at = activity.info().started_time + timedelta(seconds=gated.tool.timeout + value.expires_after)
+    expires_at = activity.info().started_time + timedelta(
+        seconds=gated.tool.timeout + value.expires_after
+    )
     pending = PendingCall(ref=value.ref, call=write.call, expires_at=expires_at, write=write)
     try:
         for arrival in await _expect(gated.runtime, _waiter(job.user, pending, run)):

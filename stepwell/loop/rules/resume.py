@@ -27,7 +27,8 @@ def obstacle(ended: RunState) -> str | None:
 def inherited(ended: RunState, events: Sequence[ev.Event], usual: ev.Inherited) -> ev.Inherited:
     """`usual` is what any later turn would take over."""
     made = dict(ended.ledger.made_before_resume or {})
-    standing = {a.call for a in ended.ledger.actions if not (a.undone or a.undoes)}
+    own = (a for a in ended.ledger.actions if a.run_id == ended.run_id)  # A sub-agent has a c1 too.
+    standing = {a.call for a in own if not (a.undone or a.undoes)}
     for event in events:
         if isinstance(event, ev.Gated) and event.fingerprint and event.call in standing:
             made[event.fingerprint] = event.tool

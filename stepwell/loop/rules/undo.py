@@ -7,9 +7,17 @@ first. If one stands, so do the writes of its set that came before it, since it 
 from collections.abc import Iterator
 
 from stepwell.loop import atomic
-from stepwell.loop.rules import group_writes, reviews, runtime_calls, stop_conditions, tool_calls
+from stepwell.loop.rules import (
+    group_writes,
+    resets,
+    reviews,
+    runtime_calls,
+    stop_conditions,
+    tool_calls,
+)
 from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
+from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.reservations import Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
 from stepwell.schemas.run import OpenCall, RunState
@@ -34,7 +42,23 @@ def is_due(run: RunState) -> bool:
     if not (run.spec.atomic and run.context) or run.recovery:
         return False
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
-    return unknown or bool(_sets(run)) or any(c.undoes and c.phase != "done" for c in run.calls)
+    under_way = any(c.undoes and c.phase != "done" for c in run.calls)
+    return unknown or under_way or bool(_sets(run) or _lost_in_a_reset(run))
+
+
+def _lost_in_a_reset(run: RunState) -> list[Unsettled]:
+    """The grouped writes that were under way as the run was reset."""
+    own = (write for write in resets.in_doubt(run) if write.run_id == run.run_id)
+    return [write for write in own if atomic.is_grouped(run.spec, write.tool)]
+
+
+def settle_first(run: RunState, write: Unsettled) -> Iterator[ev.Event]:
+    """Take on a write in doubt that no open call has."""
+    why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
+    issued = runtime_calls.issue(run, write.tool, write.arguments, why)
+    yield issued
+    adopted = write.model_copy(update={"run_id": run.run_id, "call": issued.call.id})
+    yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)
 
 
 def _is_unknown(call: OpenCall) -> bool:
@@ -112,6 +136,9 @@ def next_step(run: RunState) -> Iterator[ev.Event]:
     """Call it while the run is undoing, and has no open call or review."""
     if run.undoing and run.undoing.then and _is_called_off(run):
         yield run.undoing.then.model_copy()
+        return
+    if lost := _lost_in_a_reset(run):
+        yield from settle_first(run, lost[0])
         return
     order = {write.key: n for n, write in enumerate(run.ledger.group_writes or ())}
     due = [(write, each) for each in _sets(run) for write in each if not write.stands]

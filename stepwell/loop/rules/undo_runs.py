@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from stepwell.loop import atomic
-from stepwell.loop.rules import conversation, runtime_calls
+from stepwell.loop.rules import conversation, undo
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Unsettled
@@ -97,8 +97,4 @@ def begin(run: RunState, request: UndoRequest, to_settle: list[Unsettled]) -> It
         )
     yield ev.UndoStarted(reason=reason, of=request.undo)
     for write in to_settle:
-        why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
-        issued = runtime_calls.issue(run, write.tool, write.arguments, why)
-        yield issued
-        adopted = write.model_copy(update={"run_id": run.run_id, "call": issued.call.id})
-        yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)
+        yield from undo.settle_first(run, write)
