@@ -24,7 +24,6 @@ from stepwell.workflows.executor import (
     ActivityInterrupted,
     ActivityOptions,
     ActivityRunner,
-    cancel_requested,
 )
 from stepwell.workflows.model_job import ModelFailed
 from stepwell.workflows.outages import BudgetUsedUp, wait_out
@@ -132,7 +131,7 @@ async def ask(
         runner.record(error.stopping)
         return None
     except ActivityInterrupted:
-        if not cancel_requested():
+        if not runner.journal.must_stop():
             runner.record(budgets.used_up(run, "seconds"))
         return None
 
