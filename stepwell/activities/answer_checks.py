@@ -19,7 +19,7 @@ from stepwell.models.text_calls import find_call
 from stepwell.models.thoughts import find_thought
 from stepwell.schemas import jobs, limits
 from stepwell.schemas.base import clip, dumps, explain, size
-from stepwell.schemas.events import Entry, Started
+from stepwell.schemas.events import Entry, Started, Told
 from stepwell.schemas.spec import AgentSpec
 from stepwell.threads import off_loop
 
@@ -171,7 +171,9 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
     offered: dict[str, Any] = {"ctx": await runtime.context(job, entries[0].user, wanted=True)}
     if served.agent.output is None:
         offered["output"] = None
-    written = list({seen.tool for seen in observations(entries) if seen.is_evidence})
+    undone = {entry.undone for entry in entries if isinstance(entry, Told)}
+    stands = (seen for seen in observations(entries) if seen.id not in undone)
+    written = list({seen.tool for seen in stands if seen.is_evidence})
     judge = Judge(claim_checks.tools_of(served.agent), entries, written, goes_on=True)
     words = []
     for call in asides:

@@ -16,6 +16,7 @@ from stepwell.cli.progress import LiveProgress
 from stepwell.client import Client, Run
 from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.schemas.reviews import PendingReview
+from stepwell.schemas.waits import Wait
 
 if TYPE_CHECKING:
     from stepwell.examples import Scenario
@@ -28,12 +29,19 @@ UNDECIDED = (
 NOBODY = UnsentDecision("reject", comment="Nobody is here to answer.")
 
 
+class _DemoProgress(LiveProgress):
+    def _explain(self, wait: Wait) -> None:
+        """The usual advice is untrue here: the server is the demo's own, and ends with it."""
+
+
 def register(app: typer.Typer) -> None:
     app.command()(demo)
 
 
 def demo(
-    name: Annotated[str, typer.Argument(metavar="[refund|weather|sales|payment]")] = "refund",
+    name: Annotated[
+        str, typer.Argument(metavar="[refund|weather|sales|payment|fulfilment]")
+    ] = "refund",
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Do not ask: approve, or do as --path says.")
     ] = False,
@@ -43,11 +51,11 @@ def demo(
     ] = None,
 ) -> None:
     """Run an example on a throwaway server, and print its trace."""
-    from stepwell.examples import SCENARIOS
+    from stepwell.examples import DEMOS
     from stepwell.worker.local_server import LocalServer
 
-    if (scenario := SCENARIOS.get(name)) is None:
-        output.fail(f"There is no scenario {name}. Pick from: {', '.join(SCENARIOS)}.", Exit.USAGE)
+    if (scenario := DEMOS.get(name)) is None:
+        output.fail(f"There is no scenario {name}. Pick from: {', '.join(DEMOS)}.", Exit.USAGE)
     if (path := path or scenario.paths[0]) not in scenario.paths:
         output.fail(
             f"{name} has no path {path}. Pick from: {', '.join(scenario.paths)}.", Exit.USAGE
@@ -57,6 +65,8 @@ def demo(
         output.note(f"The model is {model}, from STEPWELL_MODEL.", "dim")
     else:
         output.note("The model is scripted. Set STEPWELL_MODEL to use a real one.", "dim")
+    if scenario.caveat:
+        output.note(scenario.caveat, "yellow")
     with reported(), LocalServer() as server:
         play = _play(server, scenario, path, lang, scripted=not model, yes=yes)
         raise typer.Exit(asyncio.run(play))
@@ -70,11 +80,15 @@ async def _play(
     if task := asyncio.current_task():
         on_signals(task.cancel, signal.SIGTERM)
     model = scenario.model(path) if scripted else None
-    with scenario.open(path) as deps:
-        async with serve(scenario.agent, model=model, server=server, deps=deps) as client:
+    with scenario.open(path) as db:
+        deps = scenario.deps(db)
+        async with (
+            serve(scenario.agent, model=model, server=server, deps=deps) as client,
+            scenario.outside_world(client, deps, lambda news: output.note(news, "dim")),
+        ):
             runs: list[Run] = []
             unattended = scenario.decision(path) if yes else None
-            meanwhile = partial(scenario.change_during_review, deps, path)
+            meanwhile = partial(scenario.change_during_review, db, path)
             for n, words in enumerate(scenario.turns(path, lang), 1):
                 output.note(output.text((f"{scenario.user.id}> ", "bold"), words))
                 run = await client.start(
@@ -93,7 +107,7 @@ async def _play(
             output.say(f"\nThe trace of run {trace.run_id}", "bold underline")
             reports.trace(trace, hints=False)
         output.say("\nNow in the database", "bold underline")
-        for effect in scenario.effects(deps) or ["Nothing new."]:
+        for effect in scenario.effects(db) or ["Nothing new."]:
             output.say(output.text("  ", effect))
     if (result := traces[-1].result) is None:
         output.note(f"\n{UNDECIDED}", "yellow")
@@ -110,7 +124,7 @@ async def _turn(
     meanwhile: Callable[[], bool],
 ) -> bool:
     """False if a review was left undecided."""
-    follower = LiveProgress(client, run)
+    follower = _DemoProgress(client, run)
     while (status := await follower.until_pause()).status == "waiting":
         review = status.pending_reviews[0]
         reports.review(review, output.err)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell.loop.context import time_told
-from stepwell.loop.rules import answers, read_claims, resets, stop_conditions
+from stepwell.loop.rules import answers, read_claims, resets, stop_conditions, undo
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
 from stepwell.schemas import jobs
 from stepwell.workflows.ask_model import ask
@@ -70,12 +70,14 @@ async def _run_checks(runner: ActivityRunner, answer: str, **fields: Any) -> job
     run = runner.run
     unsettled = [write.tool for write in (*run.ledger.unsettled, *resets.in_doubt(run))]
     before_reset = [action for action in resets.made_before(run) if not action.undone]
+    going = {write.tool for write in undo.being_undone(run)}
+    written = [*run.ledger.tools, *(action.tool for action in before_reset)]
     job = jobs.CheckJob(
         agent=run.spec.name,
         user=run.user,
         answer=answer,
         observed=run.observed,
-        written=[*run.ledger.tools, *(action.tool for action in before_reset)],
+        written=[tool for tool in written if tool not in going],
         unreported=[*(run.ledger.unreported or ()), *before_reset][-20:] or None,
         unsettled=[*unsettled, *(run.ledger.doubted_below or ())] or None,
         of_sub_agents=[a for a in run.ledger.actions if a.run_id != run.run_id][-20:] or None,

@@ -7,9 +7,17 @@ first. If one stands, so do the writes of its set that came before it, since it 
 from collections.abc import Iterator
 
 from stepwell.loop import atomic
-from stepwell.loop.rules import group_writes, reviews, runtime_calls, stop_conditions, tool_calls
+from stepwell.loop.rules import (
+    group_writes,
+    resets,
+    reviews,
+    runtime_calls,
+    stop_conditions,
+    tool_calls,
+)
 from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
+from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.reservations import Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
 from stepwell.schemas.run import OpenCall, RunState
@@ -29,10 +37,28 @@ def stop_is_deferred(run: RunState) -> bool:
 
 def is_due(run: RunState) -> bool:
     """Whether a run that is about to answer or stop has to undo first."""
-    if not (run.spec.atomic and run.context) or run.recovery or (run.undoing and run.undoing.of):
+    if run.undoing and run.undoing.of:  # It begins no more, but hears how the one under way ends.
+        return any(call.undoes and _is_unknown(call) for call in run.calls)
+    if not (run.spec.atomic and run.context) or run.recovery:
         return False
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
-    return unknown or bool(_sets(run)) or any(c.undoes and c.phase != "done" for c in run.calls)
+    under_way = any(c.undoes and c.phase != "done" for c in run.calls)
+    return unknown or under_way or bool(_sets(run) or _lost_in_a_reset(run))
+
+
+def _lost_in_a_reset(run: RunState) -> list[Unsettled]:
+    """The grouped writes that were under way as the run was reset."""
+    own = (write for write in resets.in_doubt(run) if write.run_id == run.run_id)
+    return [write for write in own if atomic.is_grouped(run.spec, write.tool)]
+
+
+def settle_first(run: RunState, write: Unsettled) -> Iterator[ev.Event]:
+    """Take on a write in doubt that no open call has."""
+    why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
+    issued = runtime_calls.issue(run, write.tool, write.arguments, why)
+    yield issued
+    adopted = write.model_copy(update={"run_id": run.run_id, "call": issued.call.id})
+    yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)
 
 
 def _is_unknown(call: OpenCall) -> bool:
@@ -49,6 +75,9 @@ def _sets(run: RunState) -> list[list[GroupWrite]]:
 
 
 def start(run: RunState) -> Iterator[ev.Event]:
+    if run.undoing and run.undoing.of:
+        yield ev.UndoStarted(reason=run.undoing.reason, of=run.undoing.of, then=run.stopping)
+        return
     groups = " or ".join(", ".join(group) for group in run.spec.atomic or ())
     yield ev.UndoStarted(reason=f"The run would leave only a part of {groups}.", then=run.stopping)
     calls = {call.call.id for call in run.calls}
@@ -61,7 +90,16 @@ def start(run: RunState) -> Iterator[ev.Event]:
 def unwanted_calls(run: RunState) -> list[OpenCall]:
     """The model's open calls, but for writes whose outcome has to be found out."""
     left = (call for call in run.calls if call.phase not in ("done", "twin"))
-    return [call for call in left if not (call.undoes or _is_unknown(call))]
+    return [c for c in left if not (_is_unknown(c) or (c.undoes and not _is_called_off(run)))]
+
+
+def _is_called_off(run: RunState) -> bool:
+    """Whether a run that only undoes another's writes has been stopped."""
+    return bool(run.undoing and run.undoing.of and run.undoing.then)
+
+
+def being_undone(run: RunState) -> list[GroupWrite]:
+    return [w for each in _sets(run) for w in each if not w.stands] if run.undoing else []
 
 
 def close_unwanted_calls(run: RunState) -> Iterator[ev.Event]:
@@ -77,14 +115,14 @@ def has_outcome(run: RunState) -> bool:
 def record_outcome(run: RunState) -> Iterator[ev.Event]:
     outcome = run.ledger.undo_outcome
     assert outcome and outcome.by
-    return _undone(run, outcome.key, outcome.by)
+    return undone(run, outcome.key, outcome.by)
 
 
 def _write(run: RunState, key: str) -> GroupWrite | None:
     return next((each for each in run.ledger.group_writes or () if each.key == key), None)
 
 
-def _undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
+def undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
     if (write := _write(run, key)) is None:  # It was undone twice: by hand, and by a late commit.
         yield ev.Undone(key=key, call="", tool="", by=by)
         return
@@ -96,6 +134,12 @@ def _undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
 
 def next_step(run: RunState) -> Iterator[ev.Event]:
     """Call it while the run is undoing, and has no open call or review."""
+    if run.undoing and run.undoing.then and _is_called_off(run):
+        yield run.undoing.then.model_copy()
+        return
+    if lost := _lost_in_a_reset(run):
+        yield from settle_first(run, lost[0])
+        return
     order = {write.key: n for n, write in enumerate(run.ledger.group_writes or ())}
     due = [(write, each) for each in _sets(run) for write in each if not write.stands]
     if not due:
@@ -157,7 +201,7 @@ def review_closed(run: RunState, review: PendingReview, decision: Decision) -> I
     if (write := _write(run, review.undoes or "")) is None:
         return
     if decision.happened:
-        yield from _undone(run, write.key, decision.reviewer.id)
+        yield from undone(run, write.key, decision.reviewer.id)
     else:
         said = " ".join(filter(None, [decision.message, decision.comment]))
         yield _left_standing(run, write, f"{decision.reviewer.id} has left it. {said}".strip())
