@@ -20,6 +20,7 @@ from stepwell.schemas.payloads import pack
 from stepwell.schemas.request import WORKFLOW, UndoRequest
 from stepwell.schemas.undo import UNDO_PREFIX
 from stepwell.store import sweep_state
+from stepwell.store.reservations import Place
 
 
 async def sweep_forever(runtime: Runtime, task_queue: str, seconds: float) -> None:
@@ -53,8 +54,9 @@ async def flag(runtime: Runtime, task_queue: str, run_id: str) -> str | None:
     run = rebuild(record.events)
     if not (run and record.interruption):
         return None
-    for reservation in store_sync.undone_in(run):
-        await runtime.store.reservations.undone(reservation)
+    place = Place(run.user.tenant, runtime.temporal.namespace, task_queue)
+    for settlement in store_sync.undone_in(run):
+        await runtime.store.reservations.settle_undone(settlement, place, run.now)
     if not undo_runs.left_a_part(run):
         return None
     new_id = UNDO_PREFIX + digest(run.origin, run.seq, length=20)

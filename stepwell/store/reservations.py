@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, or_, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.loop.ids import digest
-from stepwell.schemas.reservations import Release, Reservation, WriteRecord
+from stepwell.schemas.reservations import Release, Reservation, Settlement, WriteRecord
 from stepwell.store import limit_uses, write_watchers
 from stepwell.store import tables as t
 from stepwell.store.database import Database
@@ -46,6 +46,18 @@ _UPDATE = update(t.writes).where(t.writes.c.id == bindparam("write"))
 
 def id_of_key(tenant: str | None, tool: str, key: str) -> str:
     return digest("key", tenant, tool, key)
+
+
+def _id_by_hand(write_key: str) -> str:
+    return digest("undone by hand", write_key)
+
+
+class Place(NamedTuple):
+    """Whose a row is."""
+
+    tenant: str | None
+    namespace: str
+    task_queue: str
 
 
 @dataclass
@@ -198,6 +210,29 @@ class Reservations:
                 await _update(connection, row.id, made_at=row.made_at or row.started_at)
                 return await _free(connection, row)
         return []
+
+    async def settle_undone(self, settlement: Settlement, place: Place, now: datetime) -> list[str]:
+        """An undo by hand takes no key, so a row of its own keeps it from being made again."""
+        if key := settlement.by_hand:
+            row = WriteRow(
+                id=_id_by_hand(key),
+                generation=1,
+                state="made",
+                holder=key,
+                tool="(undo by hand)",
+                started_at=now,
+                deadline=now,
+                made_at=now,
+                **place._asdict(),
+            )
+            async with self._changing(row.id) as (connection, _):
+                await self._put(connection, row)
+        return await self.undone(settlement.reservation) if settlement.reservation.id else []
+
+    async def is_undone_by_hand(self, key: str) -> bool:
+        async with self.database.reading(SECONDS) as connection:
+            row = await self._get(connection, _id_by_hand(key))
+        return row is not None and row.state == "made"
 
     async def fence(self, unused: WriteRow) -> WriteRow:
         """Read a row. If nobody has taken this generation, see to it that nobody now can."""

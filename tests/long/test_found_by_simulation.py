@@ -179,3 +179,16 @@ async def test_a_write_that_was_pending_before_a_reset_is_settled_and_undone(ser
         await client.resolve("pay-1", result={"id": "p1"})
         await run.result()
     assert shop.log == ["charge A1", "refund A1 p1"]
+
+
+async def test_what_a_person_has_reversed_by_hand_is_not_undone_again(serve):
+    shop = Warehouse(fails={"refund": ToolError("Too old.")})
+    async with serve(shop.agent(), model=[CHARGE, "Done."]) as client:
+        await (run := await start(client)).result()
+        first = await run.undo()
+        await first.approve((await review_of(first)).id, reviewer=SUPPORT)
+        await first.respond((await review_of(first)).id, reviewer=SUPPORT, happened=True)
+        await first.result()
+        shop.fails.clear()
+        status = await (await run.undo()).wait()
+    assert (status.status, shop.log) == ("completed", ["charge A1"])

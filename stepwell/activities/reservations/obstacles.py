@@ -1,6 +1,8 @@
 """Reads what the store has on a write, and says what stands in its way."""
 
-from stepwell.schemas.base import brief
+from datetime import datetime
+
+from stepwell.schemas.base import Json, brief
 from stepwell.schemas.call_results import Ruling
 from stepwell.schemas.request import User, same_person
 from stepwell.schemas.reservations import MadeWrite, Obstacle, ObstacleKind, Reservation
@@ -27,6 +29,12 @@ def ruling(
 def provisional() -> Ruling:
     reason = "Another run has made this write as a part of an atomic group, and may yet undo it."
     return Ruling(verdict="deny", reason=reason, obstacle=Obstacle(kind="key", provisional=True))
+
+
+def undone_by_hand(arguments: Json, fingerprint: str, now: datetime) -> Ruling:
+    made = MadeWrite(at=now, arguments=brief(arguments), fingerprint=fingerprint)
+    made.result = "A person has reversed the write by hand."
+    return ruling("made", made)
 
 
 def made_write(row: WriteRow, asker: User) -> MadeWrite:

@@ -9,6 +9,7 @@ from stepwell.activities.reservations.reserver import related_reviews
 from stepwell.activities.runtime import Runtime, failure, run_id
 from stepwell.schemas import jobs
 from stepwell.store import StoreError, write_watchers
+from stepwell.store.reservations import Place
 from stepwell.store.write_watchers import Watcher
 
 RUNS_TOLD_OF_A_REVIEW = 50
@@ -24,10 +25,11 @@ async def sync(runtime: Runtime, job: jobs.SyncJob) -> jobs.Synced:
 async def _sync(runtime: Runtime, job: jobs.SyncJob) -> jobs.Synced:
     store, now, own = await runtime.reservations(), activity.info().started_time, run_id()
     watchers = [Watcher(r.reservation.id or "", own, r.id, r.kind, now) for r in job.reviews]
+    place = Place(job.user.tenant, runtime.temporal.namespace, activity.info().task_queue)
     woken: list[str] = []
     for each in job.settlements:
         if each.undone:
-            woken += await store.undone(each.reservation)
+            woken += await store.settle_undone(each, place, now)
         elif each.made:
             woken += await store.made(each.reservation, each.result, now, bool(each.unverified))
         else:

@@ -11,7 +11,7 @@ from stepwell.loop.rules import obstacles
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.jobs import Synced, WatchedReview
-from stepwell.schemas.reservations import Reservation
+from stepwell.schemas.reservations import Settlement
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import RunState, StoreSync
 
@@ -62,9 +62,9 @@ def _given_up(run: RunState) -> bool:
     return run.stopping is not None and state(run).failures >= tries
 
 
-def undone_in(run: RunState) -> list[Reservation]:
+def undone_in(run: RunState) -> list[Settlement]:
     """Of the writes that the run has undone, and that the store still has as made."""
-    return [each.reservation for each in state(run).unstored if each.undone]
+    return [each for each in state(run).unstored if each.undone]
 
 
 def pause_before_stopping(run: RunState) -> float:

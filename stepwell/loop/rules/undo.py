@@ -18,7 +18,7 @@ from stepwell.loop.rules import (
 from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Unsettled
-from stepwell.schemas.reservations import Settlement
+from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
 from stepwell.schemas.run import OpenCall, RunState
 from stepwell.schemas.undo import GroupWrite, UndoOf, UndoSpec
@@ -122,12 +122,19 @@ def _write(run: RunState, key: str) -> GroupWrite | None:
     return next((each for each in run.ledger.group_writes or () if each.key == key), None)
 
 
-def _undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
+def _undone(run: RunState, key: str, by: str, *, by_hand: bool = False) -> Iterator[ev.Event]:
     if (write := _write(run, key)) is None:  # It was undone twice: by hand, and by a late commit.
         yield ev.Undone(key=key, call="", tool="", by=by)
         return
-    freed = write.reservation and Settlement(reservation=write.reservation, made=False, undone=True)
-    yield ev.Undone(key=key, call=write.call, tool=write.tool, by=by, unstored=freed)
+    held = write.reservation or Reservation(generation=1)
+    freed = Settlement(reservation=held, made=False, undone=True, by_hand=key if by_hand else None)
+    yield ev.Undone(
+        key=key,
+        call=write.call,
+        tool=write.tool,
+        by=by,
+        unstored=freed if held.id or by_hand else None,
+    )
     text = f"{describe(write)} has been undone, and no longer stands. Do not report it as done."
     yield ev.Told(text=text, undone=write.call)
 
@@ -201,7 +208,7 @@ def review_closed(run: RunState, review: PendingReview, decision: Decision) -> I
     if (write := _write(run, review.undoes or "")) is None:
         return
     if decision.happened:
-        yield from _undone(run, write.key, decision.reviewer.id)
+        yield from _undone(run, write.key, decision.reviewer.id, by_hand=True)
     else:
         said = " ".join(filter(None, [decision.message, decision.comment]))
         yield _left_standing(run, write, f"{decision.reviewer.id} has left it. {said}".strip())
