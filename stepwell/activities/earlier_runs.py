@@ -23,10 +23,22 @@ async def to_resume(runtime: Runtime, job: jobs.InheritJob) -> jobs.EarlierRun:
     record, run = await _ended(runtime, "resume", job.after, job.user)
     if problem := resume.obstacle(run):
         raise _refusal(f"resume: {problem}")
+    if await _was_undone_since(runtime, record):
+        raise _refusal(f"resume: writes of run {job.after!r} have been undone. Start a new run.")
     earlier = await _next_turn(runtime, run)
     assert earlier.inherited is not None
     earlier.inherited = resume.inherited(run, record.events, earlier.inherited)
     return earlier
+
+
+async def _was_undone_since(runtime: Runtime, record: History) -> bool:
+    try:
+        for _, write in undo_runs.undoable(record.events).values():
+            if await runtime.store.reservations.is_undone(write.key):
+                return True
+    except StoreError as error:
+        raise failure(f"resume: the store could not be read. {error}", "store") from None
+    return False
 
 
 async def to_undo(runtime: Runtime, job: jobs.PrepareUndoJob) -> jobs.EarlierRun:

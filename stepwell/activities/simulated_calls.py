@@ -5,7 +5,7 @@ from temporalio import activity
 from stepwell.activities import guardrails
 from stepwell.activities.heartbeat import Heartbeat
 from stepwell.activities.runtime import Runtime, failure, is_last_attempt, run_id
-from stepwell.activities.tools import execute, gate
+from stepwell.activities.tools import execute, gate, results
 from stepwell.activities.tools.archive import TOOLS as ARCHIVE_TOOLS
 from stepwell.activities.tools.gate import GatedCall
 from stepwell.activities.versions import require_known
@@ -122,6 +122,8 @@ async def _replayed(gated: GatedCall, recorded: RecordedCall) -> jobs.Simulated:
         stated.source = call
     result = ToolReturned(observation=seen, change=change)
     result.firings = outcome.firings or None
+    if seen.status == "ok":
+        result.for_undo = results.for_undo(gated, seen.data, seen.text)
     result.verified = recorded.verified and recorded.verified.model_copy(update={"call": call})
     actions = [_action(gated, made.tool, made.arguments, made.result) for made in recorded.actions]
     for action, made in zip(actions, recorded.actions, strict=True):

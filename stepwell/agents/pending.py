@@ -6,6 +6,7 @@ from functools import reduce
 from operator import or_
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
+from uuid import UUID
 
 from pydantic import TypeAdapter
 
@@ -28,7 +29,10 @@ class Pending:
     ref: str
     expires_after: float
 
-    def __init__(self, ref: str | int, *, expires_after: Duration = timedelta(days=7)) -> None:
+    def __init__(
+        self, ref: str | int | UUID, *, expires_after: Duration = timedelta(days=7)
+    ) -> None:
+        ref = str(ref) if isinstance(ref, UUID) else ref
         for name, kind, value in (("ref", _REF, ref), ("expires_after", _SECONDS, expires_after)):
             try:
                 object.__setattr__(self, name, kind.validate_python(value))

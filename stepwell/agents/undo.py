@@ -42,7 +42,8 @@ def undos_of(tools: Mapping[str, AnyTool], agent: str) -> dict[str, AnyTool]:
     for write in tools.values():
         taken = {**{each.name: each for each in found.values()}, **tools}
         if isinstance(undo := write.undo, Hook):
-            free = undo.name.isidentifier() and undo.name not in taken
+            named = getattr(undo.function, "__name__", "")
+            free = named.isidentifier() and named not in taken
             undo = UndoFunction(write, undo, undo.name if free else f"undo_{write.name}")
         elif undo and undo.receiver and write.bound:
             undo = undo.__get__(next(iter(write.bound.values())))

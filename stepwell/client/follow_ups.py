@@ -46,7 +46,7 @@ async def undo(
     try:
         agent, chosen = undo_runs.choose(history.events, writes)
     except ValueError as error:
-        raise ValueError(f"Run {run.run_id} cannot be undone so: {error}") from None
+        raise ValueError(f"Run {run.run_id} cannot be undone as asked: {error}") from None
     fields = {"agent": agent, "user": run.user, "undo": run.run_id, "requested_by": by}
     request = checked(UndoRequest, fields | {"writes": [write.call for write in chosen]})
     new_id = UNDO_PREFIX + uuid.uuid4().hex[:20]

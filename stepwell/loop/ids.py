@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from stepwell.schemas.base import Json
@@ -46,3 +47,16 @@ def sub_agent_scope(agent: str) -> str:
 
 def review_id(run: RunState, *subject: Any) -> str:
     return "rv-" + digest("review", run.origin, run.review_count, *subject, length=16)
+
+
+_IDENTIFIER = re.compile(r"(?i:(?:^|_)(?:id|ids|ref|reference|number|no|sku))$|[a-z]I[dD]s?$")
+
+
+def names_an_identifier(argument: str) -> bool:
+    return bool(_IDENTIFIER.search(argument))
+
+
+def subject_of(tool: str, arguments: Json) -> str:
+    """What a write is about, as far as can be told: its identifiers, or else its first text."""
+    named = [value for name, value in sorted(arguments.items()) if names_an_identifier(name)]
+    return digest(tool, named or [v for v in arguments.values() if isinstance(v, str)][:1])

@@ -632,7 +632,7 @@ class Inherited(Stamped):
     resumed: bool | None = None
     """It goes on with the same task, on a fresh budget."""
     made: dict[str, str] | None = None
-    """For a resumed run: the tool of each write that it must not repeat, by fingerprint."""
+    """For a resumed run: the subject of each write that it must not repeat, by fingerprint."""
 
 
 class CarriedLoaded(Stamped):

@@ -31,8 +31,8 @@ class Settlement(Wire):
     unverified: bool | None = None
     undone: bool | None = None
     """It was made, and has been reversed."""
-    by_hand: str | None = None
-    """The key of the write, if a person has reversed it. It may have no reservation."""
+    undone_key: str | None = None
+    """The key of the write, if a person or another run has reversed it. It may have no reservation."""
 
 
 class WriteRecord(Wire):

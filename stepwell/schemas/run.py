@@ -151,7 +151,7 @@ class Ledger(Wire):
     doubted_below: list[str] | None = None
     """The tools whose writes a sub-agent found in doubt, in other runs."""
     made_before_resume: dict[str, str] | None = None
-    """The tool of each write of the run that this one resumes, by fingerprint."""
+    """The subject of each write of the run that this one resumes, by fingerprint."""
     group_writes: list[GroupWrite] | None = None
     """Those that have an undo or are in an atomic group, and stand. Oldest first."""
     undo_outcome: UndoOutcome | None = None

@@ -48,8 +48,8 @@ def id_of_key(tenant: str | None, tool: str, key: str) -> str:
     return digest("key", tenant, tool, key)
 
 
-def _id_by_hand(write_key: str) -> str:
-    return digest("undone by hand", write_key)
+def _id_of_undone(write_key: str) -> str:
+    return digest("undone", write_key)
 
 
 class Place(NamedTuple):
@@ -212,14 +212,14 @@ class Reservations:
         return []
 
     async def settle_undone(self, settlement: Settlement, place: Place, now: datetime) -> list[str]:
-        """An undo by hand takes no key, so a row of its own keeps it from being made again."""
-        if key := settlement.by_hand:
+        """What is undone by hand, or by another run, gets a row that says so."""
+        if key := settlement.undone_key:
             row = WriteRow(
-                id=_id_by_hand(key),
+                id=_id_of_undone(key),
                 generation=1,
                 state="made",
                 holder=key,
-                tool="(undo by hand)",
+                tool="(undone)",
                 started_at=now,
                 deadline=now,
                 made_at=now,
@@ -229,9 +229,9 @@ class Reservations:
                 await self._put(connection, row)
         return await self.undone(settlement.reservation) if settlement.reservation.id else []
 
-    async def is_undone_by_hand(self, key: str) -> bool:
+    async def is_undone(self, key: str) -> bool:
         async with self.database.reading(SECONDS) as connection:
-            row = await self._get(connection, _id_by_hand(key))
+            row = await self._get(connection, _id_of_undone(key))
         return row is not None and row.state == "made"
 
     async def fence(self, unused: WriteRow) -> WriteRow:

@@ -5,7 +5,7 @@ import pytest
 from stepwell import Budget
 from stepwell.client import RunFailed
 from stepwell.testing import ScriptedModel, call
-from tests.helpers import Shop, events, start
+from tests.helpers import SUPPORT, Shop, events, review_of, start
 from tests.long.kit import CHARGE, RESERVE, SHIP, Warehouse, made
 
 PLAN = call(
@@ -33,6 +33,26 @@ async def test_what_was_undone_is_made_again(serve):
     async with serve(shop.atomic(), model=[RESERVE, [RESERVE, CHARGE, SHIP], "Done."]) as client:
         await (run := await start(client, budget=Budget(steps=1))).result()
         assert made(await (await run.resume()).result()) == ["reserve", "charge", "ship"]
+
+
+async def test_a_new_write_of_the_same_tool_does_not_let_an_old_one_be_repeated(serve):
+    shop = Warehouse()
+    async with serve(
+        shop.agent(), model=[SHIP, call("ship", order_id="A2"), SHIP, "Ok."]
+    ) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        await (await run.resume()).result()
+    assert shop.log == ["ship A1", "ship A2"]
+
+
+async def test_a_run_whose_writes_were_undone_since_is_not_resumed(serve):
+    async with serve(Warehouse().agent(), model=[RESERVE]) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        undoing = await run.undo(by="operator")
+        await undoing.approve((await review_of(undoing)).id, reviewer=SUPPORT)
+        assert (await undoing.result()).answer.startswith("Made: release.")
+        with pytest.raises(RunFailed, match="have been undone"):
+            await (await run.resume()).result()
 
 
 async def test_only_a_blocked_or_exhausted_run_of_the_same_user_is_resumed(serve):

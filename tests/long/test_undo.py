@@ -1,8 +1,10 @@
 """A run leaves an atomic group whole, wholly undone, or before a person."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel, Field
 
 from stepwell import Budget, Check, Context, Review, ToolError, tool
 from stepwell.loop.atomic import _partial
@@ -108,6 +110,60 @@ def test_which_writes_are_only_a_part(writes, left):
         for n, (name, a, x) in enumerate(each.split(":") for each in writes.split())
     ]
     assert "".join(w.key for each in _partial(["debit", "credit"], found) for w in each) == left
+
+
+@pytest.mark.parametrize(
+    ("writes", "left"),
+    [
+        ("hold:A:1 send:A:1 hold:B:1 hold:B:2 send:B:3", ""),
+        ("hold:A:1 send:A:1 send:A:1 hold:B:1", "3"),
+        ("hold:A:1 send:A:1 send:A:1 hold:A:1", "3"),
+        ("hold:A:1 hold:B:1 send:B:1", "0"),
+        ("hold:A:1 hold:B:2 send:B:1 hold:C:2 send:C:2", "0"),
+    ],
+)
+def test_an_identifier_tells_the_sets_apart_whatever_else_they_share(writes, left):
+    found = [
+        GroupWrite(
+            key=str(n),
+            call="c",
+            tool=name,
+            arguments={"order_id": order, "quantity": x, "currency": "USD"},
+            at=datetime.now(UTC),
+        )
+        for n, (name, order, x) in enumerate(each.split(":") for each in writes.split())
+    ]
+    assert "".join(w.key for each in _partial(["hold", "send"], found) for w in each) == left
+
+
+async def test_one_more_parcel_in_the_next_turn_stands(serve):
+    shop = Warehouse()
+    script = [order("A1"), order("A2"), "Sent.", SHIP, "Sent too."]
+    async with serve(shop.atomic(), model=script) as client:
+        await (first := await start(client)).result()
+        result, _ = await finish(client, after=first.id)
+    assert (result.status, made(result)) == ("completed", ["ship"])
+
+
+async def test_an_undo_gets_the_result_as_its_write_gave_it(serve):
+    class Receipt(BaseModel):
+        id: str = Field(alias="paymentId")
+
+    got = []
+
+    @tool(risk="write", undo=lambda result: got.append(result))
+    def one() -> Receipt:
+        return Receipt(paymentId="p1")
+
+    @tool(risk="write", undo=lambda result: got.append(str(result)))
+    def two() -> Decimal:
+        return Decimal("1.123456789012345678901")
+
+    ship = Warehouse().tools[2]
+    both = agent(one, two, ship, atomic=[(one, two, ship)])
+    async with serve(both, model=[call("one"), call("two"), "No.", "No."]) as client:
+        await finish(client)
+    assert got == ["1.123456789012345678901", Receipt(paymentId="p1")]
 
 
 async def test_an_undone_write_frees_its_key_and_can_be_made_again(serve):

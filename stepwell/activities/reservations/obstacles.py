@@ -31,9 +31,9 @@ def provisional() -> Ruling:
     return Ruling(verdict="deny", reason=reason, obstacle=Obstacle(kind="key", provisional=True))
 
 
-def undone_by_hand(arguments: Json, fingerprint: str, now: datetime) -> Ruling:
+def undone_already(arguments: Json, fingerprint: str, now: datetime) -> Ruling:
     made = MadeWrite(at=now, arguments=brief(arguments), fingerprint=fingerprint)
-    made.result = "A person has reversed the write by hand."
+    made.result = "The write has been undone already."
     return ruling("made", made)
 
 

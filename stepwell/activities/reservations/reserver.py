@@ -88,8 +88,8 @@ class Reserver:
         try:
             async with asyncio.timeout_at(deadline):
                 store = await self.runtime.reservations()
-                if (undoes := self._job.undoes) and await store.is_undone_by_hand(undoes.key):
-                    return Finding(obstacles.undone_by_hand(arguments, fingerprint, self.now()))
+                if (undoes := self._job.undoes) and await store.is_undone(undoes.key):
+                    return Finding(obstacles.undone_already(arguments, fingerprint, self.now()))
                 if self._job.attempt:
                     found = await self._take(store, named, arguments, fingerprint)
                 else:

@@ -83,7 +83,8 @@ async def _run(gated: GatedCall) -> Any:
     if isinstance(tool, UndoFunction) and (undoes := gated.job.undoes) and undoes.result:
         arguments["result"] = undoes.result["value"]
         with suppress(ValueError):  # Masking may have left what its type does not allow.
-            arguments["result"] = tool.write.signature.returns.validate_python(arguments["result"])
+            returns = tool.write.signature.returns
+            arguments["result"] = returns.validate_python(arguments["result"], by_name=True)
     try:
         return await call_tool(tool.function, arguments)
     except SystemExit:

@@ -5,6 +5,7 @@ Nothing here may raise. The tool has run, and an error must neither run it again
 
 import asyncio
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from stepwell.activities import guardrails
@@ -114,7 +115,7 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
         return result
     seen = _observation(gated, "ok", outcome.value)
     result = ToolReturned(observation=seen, verified=verified)
-    result.for_undo = _for_undo(gated, value, seen.text)
+    result.for_undo = for_undo(gated, value, seen.text)
     said = gated.statements
     if said.facts or said.retracted or said.flags or said.unflagged or said.notes or verified:
         await _state(gated, result, value, unguarded, outcome)
@@ -132,13 +133,15 @@ async def _returned(runtime: Runtime, gated: GatedCall, value: Any) -> ToolRetur
     return result
 
 
-def _for_undo(gated: GatedCall, value: Any, text: str) -> Json | None:
+def for_undo(gated: GatedCall, value: Any, text: str) -> Json | None:
     """The result as the model gets it, since nothing unmasked may go on record."""
     tool = gated.served.spec.tool(gated.tool.name)
     if not (tool and tool.undo and tool.undo.result) or size(text) > limits.UNDO_RESULT_BYTES:
         return None
     if value is None or isinstance(value, str):
         return {"value": value and text}
+    if isinstance(value, Decimal):
+        return {"value": text.strip('"')}
     with suppress(ValueError):
         return {"value": loads(text, limits.ARGUMENT_DEPTH - 8)}
     return {"value": text}

@@ -12,6 +12,8 @@ from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import OpenCall, RunState
 from stepwell.schemas.undo import GroupWrite, UndoOutcome
 
+KEY_IS_USED = "It was not run, because its own key has been used, perhaps for an earlier write."
+
 
 def keep(run: RunState, new: Iterable[GroupWrite]) -> None:
     writes = {write.key: write for write in (*(run.ledger.group_writes or ()), *new)}
@@ -36,6 +38,8 @@ def on_found(run: RunState, event: ev.WriteFound) -> None:
         write = next((w for w in run.ledger.group_writes or () if w.key == outcome.key), None)
         if write and event.same_arguments and not made.unverified and made.at >= write.at:
             outcome.by = event.call
+        else:
+            outcome.problem = KEY_IS_USED
     elif call and made.run_id != run.run_id:
         _keep_anothers(run, call, unverified=made.unverified)
 
@@ -43,7 +47,8 @@ def on_found(run: RunState, event: ev.WriteFound) -> None:
 def on_observed(run: RunState, seen: Observation) -> None:
     call, outcome = run.open_call(seen.id), run.ledger.undo_outcome
     if call and call.undoes and outcome:
-        outcome.problem = clip(f"{seen.text} {seen.note or ''}".strip(), 500)
+        if outcome.problem != KEY_IS_USED:
+            outcome.problem = clip(f"{seen.text} {seen.note or ''}".strip(), 500)
     elif call and seen.by_key and seen.status == "unknown":
         _keep_anothers(run, call, in_doubt=True)
 

@@ -65,8 +65,8 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
         count(run, fingerprints[0], 1)
         ledger.last = LastWrite(call=action.call, fingerprints=fingerprints)
     if ledger.made_before_resume:  # Off and then on again is no repeat.
-        earlier = ledger.made_before_resume.items()
-        ledger.made_before_resume = {each: tool for each, tool in earlier if tool != action.tool}
+        earlier, this = ledger.made_before_resume, ids.subject_of(action.tool, action.arguments)
+        ledger.made_before_resume = {each: of for each, of in earlier.items() if of != this}
     if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
     ledger.actions.append(action)

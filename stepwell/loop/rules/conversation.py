@@ -70,10 +70,8 @@ def inherited(ended: RunState) -> ev.Inherited:
         last_write=last.fingerprints if last else None,
         carried=context.carried_by(entries),
         group_writes=[
-            write.model_copy(update={"stands": True, "chosen": None})
-            for each in atomic.partial_sets(ended)
-            for write in each
-            if not write.in_doubt
+            write.model_copy(update={"stands": True, "chosen": None, "result": None})
+            for write in atomic.for_the_next_turn(ended)
         ]
         or None,
     )

@@ -32,7 +32,10 @@ def asked_for(run: RunState, call: OpenCall, asked: builtin_tools.HandOff) -> It
         yield from tool_calls.settle(run, call, "held", text)
     elif unfinished := atomic.unfinished(run):
         group = next(each for each in run.spec.atomic or () if unfinished[0].tool in each)
-        text = f"{', '.join(group)} go together, and only a part is made. Finish them first."
+        text = (
+            f"{', '.join(group)} go together, and only a part is made. Finish them first. If you "
+            "cannot, answer: the runtime then undoes that part, and you may hand off after that."
+        )
         yield from tool_calls.settle(run, call, "held", text)
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from stepwell.loop import ids
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.run import RunState
 
 RESUMED = (
     "The run had stopped, and is now resumed with a fresh budget. What was done above stands, so do "
-    "not repeat it. Go on with the user's request."
+    "not repeat it, except what was undone, which must be made again if it is still wanted. "
+    "Go on with the user's request."
 )
 
 
@@ -28,9 +30,9 @@ def inherited(ended: RunState, events: Sequence[ev.Event], usual: ev.Inherited) 
     """`usual` is what any later turn would take over."""
     made = dict(ended.ledger.made_before_resume or {})
     own = (a for a in ended.ledger.actions if a.run_id == ended.run_id)  # A sub-agent has a c1 too.
-    standing = {a.call for a in own if not (a.undone or a.undoes)}
+    standing = {a.call: a for a in own if not (a.undone or a.undoes)}
     for event in events:
         if isinstance(event, ev.Gated) and event.fingerprint and event.call in standing:
-            made[event.fingerprint] = event.tool
+            made[event.fingerprint] = ids.subject_of(event.tool, standing[event.call].arguments)
     latest = dict(list(made.items())[-limits.WRITES_COUNTED :])
     return usual.model_copy(update={"state": ended.state, "resumed": True, "made": latest or None})

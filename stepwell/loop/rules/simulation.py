@@ -49,7 +49,8 @@ def call_simulated(run: RunState, call: OpenCall, found: Simulated) -> Iterator[
         action = action.model_copy(update={"at": run.now})
         if wrote:
             action.undoes = group_writes.reversed_by(run, call)
-        kept = group_writes.of(run, call, action, None) if wrote else None
+        for_undo = result.for_undo if isinstance(result, ToolReturned) else None
+        kept = group_writes.of(run, call, action, for_undo) if wrote else None
         yield ev.Acted(action=action, group_write=kept)
     yield from tool_calls.call_finished(run, call, result)
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from stepwell.loop import atomic
 from stepwell.loop.rules import (
     group_writes,
-    resets,
     reviews,
     runtime_calls,
     stop_conditions,
@@ -43,13 +42,7 @@ def is_due(run: RunState) -> bool:
         return False
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
     under_way = any(c.undoes and c.phase != "done" for c in run.calls)
-    return unknown or under_way or bool(_sets(run) or _lost_in_a_reset(run))
-
-
-def _lost_in_a_reset(run: RunState) -> list[Unsettled]:
-    """The grouped writes that were under way as the run was reset."""
-    own = (write for write in resets.in_doubt(run) if write.run_id == run.run_id)
-    return [write for write in own if atomic.is_grouped(run.spec, write.tool)]
+    return unknown or under_way or bool(_sets(run))
 
 
 def settle_first(run: RunState, write: Unsettled) -> Iterator[ev.Event]:
@@ -127,13 +120,16 @@ def undone(run: RunState, key: str, by: str, *, by_hand: bool = False) -> Iterat
         yield ev.Undone(key=key, call="", tool="", by=by)
         return
     held = write.reservation or Reservation(generation=1)
-    freed = Settlement(reservation=held, made=False, undone=True, by_hand=key if by_hand else None)
+    on_record = by_hand or bool(run.undoing and run.undoing.of)
+    freed = Settlement(
+        reservation=held, made=False, undone=True, undone_key=key if on_record else None
+    )
     yield ev.Undone(
         key=key,
         call=write.call,
         tool=write.tool,
         by=by,
-        unstored=freed if held.id or by_hand else None,
+        unstored=freed if held.id or on_record else None,
     )
     text = f"{describe(write)} has been undone, and no longer stands. Do not report it as done."
     yield ev.Told(text=text, undone=write.call)
@@ -143,9 +139,6 @@ def next_step(run: RunState) -> Iterator[ev.Event]:
     """Call it while the run is undoing, and has no open call or review."""
     if run.undoing and run.undoing.then and _is_called_off(run):
         yield run.undoing.then.model_copy()
-        return
-    if lost := _lost_in_a_reset(run):
-        yield from settle_first(run, lost[0])
         return
     order = {write.key: n for n, write in enumerate(run.ledger.group_writes or ())}
     due = [(write, each) for each in _sets(run) for write in each if not write.stands]
@@ -196,7 +189,7 @@ def _to_a_person(run: RunState, write: GroupWrite, why: str) -> ev.Event:
     assert run.undoing is not None
     undo = group_writes.undo_of(run, write)
     reason = (
-        f"{run.undoing.reason} This write should be undone, and stands. {why} "
+        f"{run.undoing.reason} This write should be undone, and stands. {why.rstrip('.')}. "
         "Reverse it by hand and say that this happened, or say that it did not."
     )
     hold = Hold(reason=reason, rules=(undo and undo.rules) or write.rules or [Rule()])
@@ -230,7 +223,9 @@ def _end(run: RunState) -> Iterator[ev.Event]:
     elif left := what_stands(run):
         yield stop_conditions.stop("blocked", "not_undone", " ".join(left))
     elif began.of:
-        yield ev.Drafted(answer=f"Nothing is left to undo of run {began.of}.", unchecked=True)
+        made = ", ".join(action.tool for action in run.ledger.actions if action.undoes)
+        answer = f"Nothing is left to undo of run {began.of}."
+        yield ev.Drafted(answer=f"Made: {made}. {answer}" if made else answer, unchecked=True)
         yield stop_conditions.answered()
     else:
         yield ev.Told(text=ANSWER_AGAIN)
