@@ -92,7 +92,7 @@ class Redactor:
     def review(self, review: PendingReview) -> PendingReview:
         blanks = [] if self._is_staff else ["context", "related"]
         if not self.person.is_auditor and self.person.barred(review, self.user_id, self.tenant):
-            blanks += ["content", "snapshot", "previous_snapshot", "limits"]
+            blanks += ["content", "snapshot", "previous_snapshot", "limits", "targets"]
             blanks += ["files"] * (review.subject == "observation")
         return review.model_copy(update=dict.fromkeys(blanks))
 

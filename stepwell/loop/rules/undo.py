@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from stepwell.loop import atomic
 from stepwell.loop.rules import (
     group_writes,
-    resets,
     reviews,
     runtime_calls,
     stop_conditions,
@@ -18,7 +17,7 @@ from stepwell.loop.rules import (
 from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Unsettled
-from stepwell.schemas.reservations import Settlement
+from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
 from stepwell.schemas.run import OpenCall, RunState
 from stepwell.schemas.undo import GroupWrite, UndoOf, UndoSpec
@@ -43,13 +42,7 @@ def is_due(run: RunState) -> bool:
         return False
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
     under_way = any(c.undoes and c.phase != "done" for c in run.calls)
-    return unknown or under_way or bool(_sets(run) or _lost_in_a_reset(run))
-
-
-def _lost_in_a_reset(run: RunState) -> list[Unsettled]:
-    """The grouped writes that were under way as the run was reset."""
-    own = (write for write in resets.in_doubt(run) if write.run_id == run.run_id)
-    return [write for write in own if atomic.is_grouped(run.spec, write.tool)]
+    return unknown or under_way or bool(_sets(run))
 
 
 def settle_first(run: RunState, write: Unsettled) -> Iterator[ev.Event]:
@@ -122,12 +115,22 @@ def _write(run: RunState, key: str) -> GroupWrite | None:
     return next((each for each in run.ledger.group_writes or () if each.key == key), None)
 
 
-def undone(run: RunState, key: str, by: str) -> Iterator[ev.Event]:
+def undone(run: RunState, key: str, by: str, *, by_hand: bool = False) -> Iterator[ev.Event]:
     if (write := _write(run, key)) is None:  # It was undone twice: by hand, and by a late commit.
         yield ev.Undone(key=key, call="", tool="", by=by)
         return
-    freed = write.reservation and Settlement(reservation=write.reservation, made=False, undone=True)
-    yield ev.Undone(key=key, call=write.call, tool=write.tool, by=by, unstored=freed)
+    held = write.reservation or Reservation(generation=1)
+    on_record = by_hand or bool(run.undoing and run.undoing.of)
+    freed = Settlement(
+        reservation=held, made=False, undone=True, undone_key=key if on_record else None
+    )
+    yield ev.Undone(
+        key=key,
+        call=write.call,
+        tool=write.tool,
+        by=by,
+        unstored=freed if held.id or on_record else None,
+    )
     text = f"{describe(write)} has been undone, and no longer stands. Do not report it as done."
     yield ev.Told(text=text, undone=write.call)
 
@@ -136,9 +139,6 @@ def next_step(run: RunState) -> Iterator[ev.Event]:
     """Call it while the run is undoing, and has no open call or review."""
     if run.undoing and run.undoing.then and _is_called_off(run):
         yield run.undoing.then.model_copy()
-        return
-    if lost := _lost_in_a_reset(run):
-        yield from settle_first(run, lost[0])
         return
     order = {write.key: n for n, write in enumerate(run.ledger.group_writes or ())}
     due = [(write, each) for each in _sets(run) for write in each if not write.stands]
@@ -189,7 +189,7 @@ def _to_a_person(run: RunState, write: GroupWrite, why: str) -> ev.Event:
     assert run.undoing is not None
     undo = group_writes.undo_of(run, write)
     reason = (
-        f"{run.undoing.reason} This write should be undone, and stands. {why} "
+        f"{run.undoing.reason} This write should be undone, and stands. {why.rstrip('.')}. "
         "Reverse it by hand and say that this happened, or say that it did not."
     )
     hold = Hold(reason=reason, rules=(undo and undo.rules) or write.rules or [Rule()])
@@ -201,7 +201,7 @@ def review_closed(run: RunState, review: PendingReview, decision: Decision) -> I
     if (write := _write(run, review.undoes or "")) is None:
         return
     if decision.happened:
-        yield from undone(run, write.key, decision.reviewer.id)
+        yield from undone(run, write.key, decision.reviewer.id, by_hand=True)
     else:
         said = " ".join(filter(None, [decision.message, decision.comment]))
         yield _left_standing(run, write, f"{decision.reviewer.id} has left it. {said}".strip())
@@ -223,7 +223,9 @@ def _end(run: RunState) -> Iterator[ev.Event]:
     elif left := what_stands(run):
         yield stop_conditions.stop("blocked", "not_undone", " ".join(left))
     elif began.of:
-        yield ev.Drafted(answer=f"Nothing is left to undo of run {began.of}.", unchecked=True)
+        made = ", ".join(action.tool for action in run.ledger.actions if action.undoes)
+        answer = f"Nothing is left to undo of run {began.of}."
+        yield ev.Drafted(answer=f"Made: {made}. {answer}" if made else answer, unchecked=True)
         yield stop_conditions.answered()
     else:
         yield ev.Told(text=ANSWER_AGAIN)
