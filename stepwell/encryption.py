@@ -4,6 +4,7 @@ import base64
 import binascii
 import dataclasses
 import hashlib
+import hmac
 import os
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -34,6 +35,7 @@ class Keys:
         keys = [_key(text) for text in setting.split(",")]
         self._ciphers = {_id_of(key): AESGCM(key) for key in keys}
         self.ids = [key_id.hex() for key_id in self._ciphers]
+        self.search_secrets = [hmac.digest(key, b"stepwell search", "sha256") for key in keys]
 
     def seal(self, data: bytes) -> bytes:
         """The key's id, a random nonce, and the ciphertext with its tag."""

@@ -179,9 +179,12 @@ async def purge(
 
 @command
 async def upgrade(as_json: AsJson = False) -> None:
-    """Bring the database's schema up to date."""
+    """Bring the database's schema up to date, and index what older workers have stored."""
+    from stepwell.store import reindex
+
     async with _store() as store:
         await store.upgrade()
+        await reindex.catch_up(store.database)
     where = str(store.database.location)
     if as_json:
         return output.print_json({"database": where})

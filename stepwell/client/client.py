@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_jsonable_python
@@ -21,11 +22,13 @@ from stepwell.client import schedule_times, schedules, uploads
 from stepwell.client.run import Run
 from stepwell.client.uploads import Attachable
 from stepwell.encryption import protected
+from stepwell.history.cache import HistoryCache
 from stepwell.history.owner import owner_of
 from stepwell.loop.context import task_of
 from stepwell.loop.rules import simulation
 from stepwell.masking import Kind, Masker
 from stepwell.prompts.v2.clock import zone_named
+from stepwell.schemas.audit import LoggedWrite, RunDigest
 from stepwell.schemas.base import Json, clean
 from stepwell.schemas.errors import RunIdTaken, RunNotFound, StepwellError
 from stepwell.schemas.events import HandedOff, Started
@@ -384,6 +387,54 @@ class Client:
             roles, agent=agent, user=user, tenant=tenant, limit=limit, cursor=cursor
         )
 
+    async def search(
+        self, query: str, *, tenant: str | None = None, limit: int = 20, cursor: str | None = None
+    ) -> Page[RunDigest]:
+        """Find runs, with their reviews and writes, newest first. This needs no worker.
+
+        Args:
+            query: Up to 200 characters, such as an order's number, a person, an amount or words of
+                the request. A run must have them all, in any letter case.
+            tenant: Only this tenant's. Empty: only those that have no tenant.
+            limit: The size of a page, from 1 to 1000.
+            cursor: The previous page's `cursor`.
+
+        Raises:
+            ValueError: The query, the limit or the cursor is not valid.
+            StepwellError: The database cannot be used.
+        """
+        return await self._open_store().search(query, tenant=tenant, limit=limit, cursor=cursor)
+
+    async def writes(
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        outcome: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[LoggedWrite]:
+        """List the writes that runs have attempted, newest first. The rest is as for `runs`.
+
+        Args:
+            outcome: `made`, `failed`, `in_doubt`, `pending`, `undone` or `under_way`.
+        """
+        return await self._open_store().writes(
+            agent=agent,
+            user=user,
+            tenant=tenant,
+            tool=tool,
+            outcome=outcome,
+            since=since,
+            until=until,
+            limit=limit,
+            cursor=cursor,
+        )
+
     async def create_schedule(
         self,
         id: str,
@@ -468,6 +519,10 @@ class Client:
             tenant: The user's tenant. Without it, these are the notes of the user who has none.
         """
         return self._open_store().notes(agent, user_id, tenant=tenant)
+
+    @cached_property
+    def _histories(self) -> HistoryCache:
+        return HistoryCache(self.temporal, self._existing_store)
 
     def _open_store(self) -> "Store":
         with _OPENING_STORE:

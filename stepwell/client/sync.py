@@ -136,6 +136,8 @@ class SyncClient(_Blocking[Client]):
     conversation = _blocking(Client.conversation)
     runs = _blocking(Client.runs)
     reviews = _blocking(Client.reviews)
+    search = _blocking(Client.search)
+    writes = _blocking(Client.writes)
     create_schedule = _blocking(Client.create_schedule)
     schedules = _blocking(Client.schedules)
     delete_schedule = _blocking(Client.delete_schedule)

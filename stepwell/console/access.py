@@ -17,7 +17,7 @@ from stepwell.console.settings import Settings
 from stepwell.loop.rules import reviews
 from stepwell.schemas.base import explain, loads
 from stepwell.schemas.request import User
-from stepwell.schemas.reviews import PendingReview, Rule
+from stepwell.schemas.reviews import Audience, PendingReview, Rule
 
 ACT_FOR = "Stepwell-Act-For"
 CSRF_HEADER = "X-CSRF-Token"
@@ -40,6 +40,7 @@ class Person:
     """What a form must send back in its `csrf` field."""
     is_acted_for: bool = False
     """A service has named this person, and has only their rights."""
+    is_operator: bool = False
 
     @property
     def id(self) -> str:
@@ -61,7 +62,9 @@ class Person:
         """Whether this person's roles count in that tenant. With no tenant, they count in all."""
         return self.tenant in (None, tenant)
 
-    def barred(self, review: PendingReview, user_id: str, tenant: str | None) -> str | None:
+    def barred(
+        self, review: PendingReview | Audience, user_id: str, tenant: str | None
+    ) -> str | None:
         """Why this person may not decide a review of that user's run, if they may not."""
         if not self.reaches(tenant):
             return "this review is not in your tenant"
@@ -138,6 +141,7 @@ class Access:
             bool(session),
             csrf,
             is_acted_for=ACT_FOR in request.headers,
+            is_operator=settings.operator_role in user.roles and ACT_FOR not in request.headers,
         )
 
     def check_csrf(self, request: Request, person: Person, body: bytes) -> None:

@@ -10,10 +10,12 @@ from stepwell.agents.files import File
 from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.console import files
 from stepwell.console.access import ACT_FOR, CurrentPerson
+from stepwell.console.listing import MOST_ITEMS, CurrentListing
 from stepwell.console.prefix import prefix_of
 from stepwell.console.problems import ErrorBody, Problem
-from stepwell.console.service import MOST_ITEMS, CurrentService
+from stepwell.console.service import CurrentService
 from stepwell.console.streams import EventStream
+from stepwell.schemas.audit import LoggedWrite, RunDigest
 from stepwell.schemas.base import Inbound, Json, Name, Wire
 from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.events import ReviewClosed
@@ -23,6 +25,7 @@ from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import DecisionKind, Receipt
 from stepwell.schemas.summaries import Conversation, Page, ReviewSummary, RunSummary
 from stepwell.schemas.trace import Trace
+from stepwell.store.lists import Filters
 
 LONGEST_WAIT = 60
 _BYTES: Json = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
@@ -125,7 +128,7 @@ async def start(person: CurrentPerson, service: CurrentService, body: Start) -> 
 @router.get("/runs")
 async def runs(
     person: CurrentPerson,
-    service: CurrentService,
+    listing: CurrentListing,
     agent: str | None = None,
     user: str | None = None,
     tenant: Tenant = None,
@@ -137,8 +140,40 @@ async def runs(
     cursor: str | None = None,
 ) -> Page[RunSummary]:
     """Your runs, newest first. Auditors get everyone's."""
-    filters: dict[str, Any] = {"agent": agent, "user": user, "status": status, "tool": tool}
-    return await service.runs(
+    filters = Filters(agent, user, status, tenant, tool)
+    return await listing.runs(person, filters, since=since, until=until, limit=limit, cursor=cursor)
+
+
+@router.get("/search")
+async def search(
+    person: CurrentPerson,
+    listing: CurrentListing,
+    q: Annotated[str, Query(description="An order, a person, an amount or words of the request.")],
+    tenant: Tenant = None,
+    limit: Limit = 20,
+    cursor: str | None = None,
+) -> Page[RunDigest]:
+    """The runs that you may see and that have all the words, with their reviews and writes."""
+    return await listing.search(person, q, tenant, limit, cursor)
+
+
+@router.get("/writes")
+async def writes(
+    person: CurrentPerson,
+    listing: CurrentListing,
+    agent: str | None = None,
+    user: str | None = None,
+    tenant: Tenant = None,
+    tool: str | None = None,
+    outcome: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    limit: Limit = 50,
+    cursor: str | None = None,
+) -> Page[LoggedWrite]:
+    """For auditors: the writes that runs have attempted, newest first."""
+    filters = {"agent": agent, "user": user, "tool": tool, "outcome": outcome}
+    return await listing.writes(
         person, tenant=tenant, since=since, until=until, limit=limit, cursor=cursor, **filters
     )
 
@@ -250,17 +285,17 @@ async def undo(
 @router.get("/reviews")
 async def reviews(
     person: CurrentPerson,
-    service: CurrentService,
+    listing: CurrentListing,
     everyone: bool = False,
     agent: str | None = None,
+    tool: str | None = None,
     tenant: Tenant = None,
     limit: Limit = 50,
     cursor: str | None = None,
 ) -> Page[ReviewSummary]:
     """The open reviews that you may decide, most urgent first. Auditors may ask for everyone's."""
-    return await service.reviews(
-        person, everyone=everyone, agent=agent, tenant=tenant, limit=limit, cursor=cursor
-    )
+    filters = Filters(agent, tenant=tenant, tool=tool)
+    return await listing.reviews(person, filters, everyone=everyone, limit=limit, cursor=cursor)
 
 
 @router.get("/review")

@@ -27,6 +27,21 @@ BLANK = "(for auditors only)"
 FOR_STAFF = "(for staff only)"
 HANDED_OFF = "It was handed to a person."
 
+_ERRORS_OF_OURS = ("model_unavailable", "store_unavailable", "context_overflow")
+
+
+def error_for(person: Person, error: str | None) -> str | None:
+    """In a list. Why a workflow failed can name the worker's agents."""
+    return error if person.is_auditor or person.is_service else error and FOR_STAFF
+
+
+def outline_of(review: PendingReview) -> PendingReview:
+    """For a list: what was asked, without what it rests on."""
+    kept = {"id", "run_id", "kind", "tool", "arguments", "reason", "subject", "call", "rules"}
+    return PendingReview(
+        **{name: getattr(review, name) for name in (*kept, "opened_at", "expires_at")}
+    )
+
 
 @dataclass
 class Redactor:
@@ -44,6 +59,7 @@ class Redactor:
         update: dict[str, Any] = {"events": events, "pending_reviews": reviews, "context": context}
         update |= {"waits": self._waits(trace.waits), "result": self.result(trace.result)}
         update["late_callbacks"] = [self.event(event) for event in trace.late_callbacks]
+        update["error"] = trace.error and self._for_staff(trace.error)
         return trace.model_copy(update=update)
 
     @property
@@ -64,6 +80,8 @@ class Redactor:
 
     def _stop(self, stop: StopReport) -> StopReport:
         """Unlike that of `give_up`, the model's reason for a handoff has passed no check."""
+        if stop.reason in _ERRORS_OF_OURS and not self._is_staff:
+            return stop.model_copy(update={"blocker": FOR_STAFF})
         if self.person.is_auditor or stop.reason != "handoff":
             return stop
         summary = stop.summary if self._is_staff else None

@@ -1,23 +1,11 @@
-"""The console's operations, with their authorization. The API and the pages only call these.
-
-| who | may |
-|---|---|
-| the run's own user | see it, send it messages, cancel it, resume it |
-| a reviewer | see and decide their reviews; see a run while they review it, or once they have decided |
-| one with the role `reviewer` | ask to undo the writes of another's run that they see |
-| an auditor | see every run and review, unredacted |
-| a service | choose run ids, set `context` and `history`, and act for any user with that user's rights |
-| a service, also | bring callbacks, and in its own name ask to undo any run's writes |
-
-A person is a tenant and an id. One who has a tenant gets these rights only inside it.
-"""
+"""The console's operations on one run, with their authorization. `listing` has those across runs."""
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from copy import deepcopy
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Annotated, cast
 
 from fastapi import Depends, Request
@@ -26,27 +14,29 @@ from temporalio.converter import PayloadCodec
 from stepwell.agents.files import File
 from stepwell.analysis.agents import spec_at
 from stepwell.analysis.follow_ups import can_resume, undoable_writes
-from stepwell.client import Client, RunNotFound
+from stepwell.client import Client, RunNotFound, internal
 from stepwell.client.unsent_decision import UnsentDecision
-from stepwell.console import files, inbox, redaction
+from stepwell.console import files, redaction, rights
 from stepwell.console.access import Person
 from stepwell.console.problems import Problem, forbidden, not_found
+from stepwell.history import traces
+from stepwell.history.cache import CachedRun
 from stepwell.history.files import files_in
 from stepwell.loop import ids
 from stepwell.loop.reducer.reviews import with_approval
+from stepwell.loop.rules.reviews import why_barred
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.files import Attachment, FileRef
-from stepwell.schemas.request import Budget, ImportedTurn, same_person
+from stepwell.schemas.request import Budget, ImportedTurn
 from stepwell.schemas.reservations import RECOVERY_PREFIX
 from stepwell.schemas.result import Result, Status
-from stepwell.schemas.reviews import PendingReview, Receipt
-from stepwell.schemas.summaries import Conversation, Page, ReviewSummary, RunSummary
+from stepwell.schemas.reviews import Decision, PendingReview, Receipt
+from stepwell.schemas.summaries import Conversation
 from stepwell.schemas.trace import Trace
 from stepwell.schemas.undo import UNDO_PREFIX, GroupWrite
 
-MOST_ITEMS = 200
 READ_SECONDS = 30
 
 _OWN_IDS = re.compile(rf"stepwell(-[0-9a-f]{{16}})?:|{RECOVERY_PREFIX}|{UNDO_PREFIX}|resume-")
@@ -58,7 +48,13 @@ class RunView:
     """A run as one person may see it, and what they may do now that it has ended."""
 
     trace: Trace
+    """While the run is live, it has only the events that are shown, and a few others."""
+    counts: dict[str, int]
+    """Of all its events, by type."""
+    shown: range
+    """Their `seq`."""
     may_resume: bool
+    may_cancel: bool
     undoable: list[GroupWrite]
 
 
@@ -78,6 +74,8 @@ class ReviewView:
     """Why this person may only look."""
     trace: Trace | None
     """Absent if the review was this person's to decide, and closed without them."""
+    queued: list[Decision]
+    """Decisions on it that no worker has judged yet, oldest first."""
 
 
 class Service:
@@ -109,7 +107,7 @@ class Service:
             raise ValueError("give key or run_id, not both")
         if run_id is not None and (own := _OWN_IDS.match(run_id)):
             raise ValueError(f"run_id: those that begin with {own[0]} are Stepwell's own")
-        if after is not None and not _owns(person, await self._read(after)):
+        if after is not None and not rights.owns(person, await self._read(after)):
             raise not_found()
         if key is not None:
             tenant = [person.tenant] if person.tenant else []
@@ -165,7 +163,7 @@ class Service:
                 result = await self.client.run(run_id).result()
         except TimeoutError:
             return redactor.result(trace.result)
-        if _owns(person, trace):
+        if rights.owns(person, trace):
             return redactor.result(result)
         trace = await self._visible(person, run_id)  # Its result lacks the unscreened messages.
         return redactor.result(trace.result)
@@ -174,14 +172,36 @@ class Service:
         trace = await self._visible(person, run_id)
         return self._redactor(person, trace).trace(trace)
 
-    async def run(self, person: Person, run_id: str) -> RunView:
-        trace = await self._visible(person, run_id)
+    async def run(
+        self, person: Person, run_id: str, choose: Callable[[int, bool], range]
+    ) -> RunView:
+        """`choose` says which events to show, given their number and whether the run is live."""
+        cached = await self._cached(run_id)
+        record, run, counts = cached.record, cached.run, dict(cached.counts)
+        live = not (record.interruption or (run and run.result))
+        shown = choose(len(record.events), live)
+        trace = await self._trace(run_id, cached, cached.outline(shown) if live else record.events)
+        if not rights.may_see(person, trace):
+            raise not_found()
         redacted = self._redactor(person, trace).trace(trace)
         return RunView(
             redacted,
-            may_resume=not _why_no_resume(person, trace) and can_resume(trace),
-            undoable=[] if _why_no_undo(person, trace) else undoable_writes(redacted),
+            counts,
+            shown,
+            may_resume=not rights.why_no_resume(person, trace) and can_resume(trace),
+            may_cancel=live and not rights.why_no_cancel(person, trace),
+            undoable=[] if rights.why_no_undo(person, trace) else undoable_writes(redacted),
         )
+
+    async def review_in_place_of(self, person: Person, run_id: str) -> PendingReview | None:
+        """The latest review, in the run or below it, through which this person could see the run."""
+        trace = await self._read(run_id)
+        for event in reversed(trace.events):
+            opened = [event.review] if isinstance(event, ev.ReviewOpened) else []
+            for review in event.reviews if isinstance(event, ev.ChildWaiting) else opened:
+                if not rights.barred(person, review, trace):
+                    return review
+        return None
 
     async def events(
         self, person: Person, run_id: str, offset: int = 0
@@ -191,7 +211,7 @@ class Service:
         redactor = self._redactor(person, trace)
         if offset <= len(trace.events):
             redactor.spec = spec_at(trace.events, offset)
-        always_visible = _always_sees(person, trace)
+        always_visible = rights.always_sees(person, trace)
 
         async def follow() -> AsyncGenerator[ev.Event, None]:
             source = cast(AsyncGenerator[ev.Event, None], self.client.run(run_id).events(offset))
@@ -200,7 +220,7 @@ class Service:
                     yield redactor.event(event)
                     closes = isinstance(event, ev.ReviewClosed | ev.ChildWaiting)
                     recheck = closes and not always_visible and event.seq >= len(trace.events)
-                    if recheck and not _may_see(person, await self._read(run_id)):
+                    if recheck and not rights.may_see(person, await self._read(run_id)):
                         raise not_found()
 
         return follow()
@@ -218,9 +238,11 @@ class Service:
         return await self.client.run(run_id).message(text, id=id, attachments=attached)
 
     async def cancel(self, person: Person, run_id: str, reason: str = "") -> None:
-        trace = await self._own(person, run_id)
-        if run_id.startswith(UNDO_PREFIX) and not person.is_service:
-            raise forbidden("Staff have asked for this undo, so only its reviewers can stop it.")
+        trace = await self._visible(person, run_id)
+        if why := rights.why_no_cancel(person, trace):
+            raise forbidden(why)
+        if not rights.owns(person, trace):
+            reason = f"By {person.id}. {reason}".strip()
         if trace.status in ("running", "waiting"):
             await self.client.run(run_id).cancel(reason)
 
@@ -237,87 +259,33 @@ class Service:
 
     async def resume(self, person: Person, run_id: str, budget: Budget | None = None) -> str:
         trace = await self._visible(person, run_id)
-        if why := _why_no_resume(person, trace):
+        if why := rights.why_no_resume(person, trace):
             raise forbidden(why)
-        _require_ended(trace)
+        rights.require_ended(trace)
         return (await self.client.run(run_id).resume(budget=budget)).id
 
     async def undo(self, person: Person, run_id: str, writes: list[str] | None = None) -> str:
         trace = await self._read(run_id)
-        if not (_serves(person, trace) or _may_see(person, trace)):
+        if not (rights.serves(person, trace) or rights.may_see(person, trace)):
             raise not_found()
-        if why := _why_no_undo(person, trace):
+        if why := rights.why_no_undo(person, trace):
             raise forbidden(why)
-        _require_ended(trace)
+        rights.require_ended(trace)
         return (await self.client.run(run_id).undo(writes, by=person.id)).id
-
-    async def runs(
-        self,
-        person: Person,
-        *,
-        agent: str | None = None,
-        user: str | None = None,
-        tenant: str | None = None,
-        status: str | None = None,
-        tool: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> Page[RunSummary]:
-        tenant = _tenant_listed(person, tenant)
-        if not person.is_auditor:
-            own_tenant = person.tenant or ""
-            if user not in (None, person.id) or tenant not in (None, own_tenant):
-                raise forbidden("Only an auditor may list the runs of others.")
-            user, tenant = person.id, own_tenant
-        return await self.client.runs(
-            agent=agent,
-            user=user,
-            tenant=tenant,
-            status=status,
-            tool=tool,
-            since=_in_utc("since", since),
-            until=_in_utc("until", until),
-            limit=_limit(limit),
-            cursor=cursor,
-        )
-
-    async def reviews(
-        self,
-        person: Person,
-        *,
-        everyone: bool = False,
-        agent: str | None = None,
-        tenant: str | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> Page[ReviewSummary]:
-        """The open reviews that this person may decide, most urgent first."""
-        tenant = _tenant_listed(person, tenant)
-        if not everyone:
-            found = await inbox.page(self.client, person, agent, tenant, _limit(limit), cursor)
-            for item in found.items:
-                redactor = redaction.Redactor(person, item.user_id or "", item.tenant)
-                item.review = redactor.review(item.review)
-            return found
-        if not person.is_auditor:
-            raise forbidden("Only an auditor may list everyone's reviews.")
-        return await self.client.reviews(
-            agent=agent, tenant=tenant, limit=_limit(limit), cursor=cursor
-        )
 
     async def review(self, person: Person, run_id: str, review_id: str) -> ReviewView:
         """An open or a closed review, of this run or of a sub-agent's below it."""
         try:
-            trace = await self._read(run_id)
+            cached = await self._cached(run_id)
         except RunNotFound:
             raise not_found("review") from None
+        queued = [each for each in cached.record.decisions if each.review_id == review_id]
+        trace = await self._trace(run_id, cached, cached.record.events)
         review, closed = _review_in(trace, review_id)
         if review and review.run_id != run_id:
             return await self.review(person, review.run_id, review_id)
-        sees_run = _may_see(person, trace)
-        objection = _barred(person, review, trace) if review else None
+        sees_run = rights.may_see(person, trace)
+        objection = rights.barred(person, review, trace) if review else None
         if review is None or (objection and not sees_run):
             raise not_found("review")
         redactor = self._redactor(person, trace)
@@ -330,6 +298,11 @@ class Service:
             closed=closed,
             barred=objection,
             trace=redactor.trace(trace) if sees_run else None,
+            queued=[
+                each
+                for each in queued
+                if not why_barred(review, each.reviewer, trace.user_id or "")
+            ],
         )
 
     async def decide(
@@ -353,20 +326,30 @@ class Service:
             return codec
         raise Problem(409, "no_codec", "Encryption is off here, so there is no codec to apply.")
 
-    async def _read(self, run_id: str) -> Trace:
+    async def _cached(self, run_id: str) -> CachedRun:
         async with asyncio.timeout(READ_SECONDS):
-            return await self.client.run(run_id).trace()
+            return await internal.cached_run(self.client, run_id)
+
+    async def _trace(self, run_id: str, cached: CachedRun, events: Sequence[ev.Event]) -> Trace:
+        trace = traces.trace_with(run_id, cached.record, cached.run, events)
+        trace.usage, trace.pending_reviews = deepcopy((trace.usage, trace.pending_reviews))
+        await traces.add_late(trace, lambda: internal.existing_store_of(self.client))
+        return trace
+
+    async def _read(self, run_id: str) -> Trace:
+        cached = await self._cached(run_id)
+        return await self._trace(run_id, cached, cached.record.events)
 
     async def _visible(self, person: Person, run_id: str) -> Trace:
         trace = await self._read(run_id)
-        if not _may_see(person, trace):
+        if not rights.may_see(person, trace):
             raise not_found()
         return trace
 
     async def _own(self, person: Person, run_id: str) -> Trace:
         trace = await self._visible(person, run_id)
-        if not _owns(person, trace):
-            raise forbidden("Only the run's own user may do this.")
+        if not rights.owns(person, trace):
+            raise forbidden(rights.OWN_USER_ONLY)
         return trace
 
     def _redactor(self, person: Person, trace: Trace) -> redaction.Redactor:
@@ -378,78 +361,6 @@ async def _service(request: Request) -> Service:
 
 
 CurrentService = Annotated[Service, Depends(_service)]
-
-
-def may_open(person: Person, trace: Trace, run_id: str) -> bool:
-    """Whether this trace shows that someone who sees it may also see a run that it names."""
-    if _always_sees(person, trace) or run_id == trace.run_id:
-        return True
-    waiting = (each for each in trace.pending_reviews if each.run_id == run_id)
-    return any(not _barred(person, each, trace) for each in waiting)
-
-
-def _owns(person: Person, trace: Trace) -> bool:
-    return person.is_user(trace.user_id, trace.tenant)
-
-
-def _serves(person: Person, trace: Trace) -> bool:
-    """Whether this is a service in its own name, and the run is within its reach."""
-    return person.is_service and not person.is_acted_for and person.reaches(trace.tenant)
-
-
-def _why_no_resume(person: Person, trace: Trace) -> str | None:
-    """The new run has the old one's user, who must not get back rights that they have lost."""
-    if not _owns(person, trace):
-        return "Only the run's own user may do this."
-    then = next((e.user for e in trace.events[:1] if isinstance(e, ev.Started)), person.user)
-    now = person.user
-    changed = any(then.attributes.get(name, v) != v for name, v in now.attributes.items())
-    if changed or set(then.roles) - set(now.roles):
-        return "Your roles or attributes are no longer this run's. Start a run after it instead."
-    return None
-
-
-def _why_no_undo(person: Person, trace: Trace) -> str | None:
-    if _serves(person, trace):
-        return None
-    if _owns(person, trace):
-        return "A run's own user may not undo its writes."
-    if person.reviewer_role not in person.roles:
-        return f"Asking for an undo takes the role {person.reviewer_role}."
-    return None
-
-
-def _require_ended(trace: Trace) -> None:
-    if trace.status in ("running", "waiting"):
-        raise Problem(409, "not_ended", "The run has not ended.")
-
-
-def _always_sees(person: Person, trace: Trace) -> bool:
-    return _owns(person, trace) or (person.is_auditor and person.reaches(trace.tenant))
-
-
-def _barred(person: Person, review: PendingReview, trace: Trace) -> str | None:
-    return person.barred(review, trace.user_id or "", trace.tenant)
-
-
-def _tenant_listed(person: Person, asked: str | None) -> str | None:
-    """The tenant filter of a list. A person who has a tenant gets only that one."""
-    if person.tenant and asked not in (None, person.tenant):
-        raise forbidden("You may list only your own tenant.")
-    return person.tenant or asked
-
-
-def _may_see(person: Person, trace: Trace) -> bool:
-    if not person.reaches(trace.tenant):
-        return False
-    if _always_sees(person, trace):
-        return True
-    if any(not _barred(person, each, trace) for each in trace.pending_reviews):
-        return True
-    judged = (event for event in trace.events if isinstance(event, ev.DecisionJudged))
-    return any(
-        event.applied and same_person(event.decision.reviewer, person.user) for event in judged
-    )
 
 
 def _review_in(trace: Trace, review_id: str) -> tuple[PendingReview | None, ev.ReviewClosed | None]:
@@ -472,16 +383,3 @@ def _review_in(trace: Trace, review_id: str) -> tuple[PendingReview | None, ev.R
         elif isinstance(event, ev.ReviewClosed) and event.review_id == review_id:
             return review, event
     return review, None
-
-
-def _limit(limit: int) -> int:
-    if not 1 <= limit <= MOST_ITEMS:
-        raise ValueError(f"limit: must be from 1 to {MOST_ITEMS}")
-    return limit
-
-
-def _in_utc(name: str, moment: datetime | None) -> datetime | None:
-    try:
-        return moment.astimezone(UTC) if moment else None
-    except OverflowError:
-        raise ValueError(f"{name}: is out of range") from None

@@ -56,6 +56,8 @@ class Settings:
     """What it takes to decide a review that names no role and no reviewer."""
     auditor_role: str = "auditor"
     service_role: str = "service"
+    operator_role: str = "operator"
+    """What it takes to resume, cancel and undo the runs of others that one may see."""
     home: Path = field(default_factory=home)
 
     @classmethod

@@ -21,6 +21,7 @@ from stepwell.schemas.jobs import Job
 from stepwell.schemas.payloads import read_payload, receive
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.result import Interruption
+from stepwell.schemas.reviews import DECISIONS, Decision
 
 
 @dataclass
@@ -37,11 +38,15 @@ class History:
     previous: str | None = None
     """The execution that the earliest one read continues."""
     next: str | None = None
+    last_event_id: int = 0
+    """Of Temporal's events in the latest execution, the last that is sure to stay."""
+    decisions: list[Decision] = field(default_factory=list)
+    """Those that came as signals, and that no worker has taken yet."""
 
 
-async def read(temporal: Client, run_id: str) -> History:
+async def read(temporal: Client, run_id: str, execution: str | None = None) -> History:
     """Read a whole run, backwards from its current execution, leaving out what a reset has undone."""
-    whole = await read_one(temporal, run_id, None)
+    whole = await read_one(temporal, run_id, execution)
     await read_earlier(temporal, run_id, whole)
     return whole
 
@@ -88,11 +93,23 @@ async def fetch(
 async def absorb(history: History, item: HistoryEvent, converter: DataConverter) -> None:
     """Add to `history` what one of Temporal's history events holds."""
     kind = (item.WhichOneof("attributes") or "").removesuffix("_event_attributes")
+    if kind not in ("workflow_task_scheduled", "workflow_task_started"):
+        history.last_event_id = item.event_id
     if kind == "activity_task_scheduled":
         payloads = item.activity_task_scheduled_event_attributes.input.payloads
         job = read_payload(Job, (await decode(converter, payloads))[0])
         last = history.events[-1].seq if history.events else (job.fresh or 0) - 1
         history.events += [event for event in job.events or () if event.seq > last]
+    elif kind == "workflow_task_completed":
+        history.decisions = []
+    elif kind == "workflow_execution_signaled":
+        signal = item.workflow_execution_signaled_event_attributes
+        if signal.signal_name in DECISIONS:
+            with suppress(ValueError, KeyError):
+                body = receive(
+                    await decode(converter, signal.input.payloads), limits.DECISION_BYTES
+                )
+                history.decisions.append(Decision(**{"decision": signal.signal_name} | body))
     elif kind == "workflow_execution_started":
         await _started(history, item, converter)
     elif kind == "workflow_execution_continued_as_new":

@@ -23,7 +23,7 @@ from stepwell.schemas.base import clip, to_seconds
 from stepwell.schemas.errors import RunNotFound
 from stepwell.schemas.request import WORKFLOW
 from stepwell.schemas.summaries import SyncReport
-from stepwell.store import Store, StoreUnavailable, rebuild, sweep_state
+from stepwell.store import Store, StoreUnavailable, rebuild, reindex, sweep_state
 from stepwell.store.errors import StoreMisconfigured
 
 log = logging.getLogger("stepwell.store")
@@ -67,6 +67,7 @@ async def sync(
     live = await sweep_state.live_runs(store.database, temporal.namespace, quiet, most)
     for start in range(0, len(live), PAGE):
         await work.check(live[start : start + PAGE])
+    await reindex.catch_up(store.database)
     if not work.report.failed:
         await sweep_state.note_sweep(store.database, scope, began)
     work.report.seen = len(work.seen)

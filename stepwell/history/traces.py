@@ -21,7 +21,7 @@ from stepwell.loop.waits import waits_of
 from stepwell.schemas import jobs
 from stepwell.schemas.continue_as_new import Handover, TextPage
 from stepwell.schemas.errors import RunNotFound
-from stepwell.schemas.events import Delegated, Started, for_readers
+from stepwell.schemas.events import Delegated, Event, Started, for_readers
 from stepwell.schemas.payloads import read_payload, unpack
 from stepwell.schemas.result import Usage
 from stepwell.schemas.run import RunState
@@ -46,11 +46,13 @@ class SingleExecution(History):
     """The run's state at the continue-as-new that began this execution."""
 
 
-async def find(temporal: Client, store: Callable[[], "Store | None"], run_id: str) -> History:
+async def find(
+    temporal: Client, store: Callable[[], "Store | None"], run_id: str, execution: str | None = None
+) -> History:
     """A run's events, from Temporal or the store. Raises RunNotFound if neither has its beginning."""
     found = None
     with suppress(RunNotFound):
-        found = await reader.read(temporal, run_id)
+        found = await reader.read(temporal, run_id, execution)
         if not found.previous:
             return found
     opened = store()
@@ -122,7 +124,15 @@ def step_of(record: History, number: int) -> Step:
 
 def trace_of(run_id: str, record: History) -> Trace:
     part = record if isinstance(record, SingleExecution) else SingleExecution()
-    run, user = steps.run_after(record.events, part.base), record.request.get("user")
+    return trace_with(run_id, record, steps.run_after(record.events, part.base), record.events)
+
+
+def trace_with(
+    run_id: str, record: History, run: RunState | None, events: Sequence[Event]
+) -> Trace:
+    """`run` is the state after the record's events, and `events` are those to be shown."""
+    part = record if isinstance(record, SingleExecution) else SingleExecution()
+    user = record.request.get("user")
     started = next((e for e in run.context[:1] if isinstance(e, Started)), None) if run else None
     asked_agent, asked_user = record.request.get("agent"), user if isinstance(user, dict) else {}
     interruption = None if run and run.result else record.interruption
@@ -133,7 +143,7 @@ def trace_of(run_id: str, record: History) -> Trace:
         user_id=run.user.id if run else _text(asked_user.get("id")),
         tenant=run.user.tenant if run else _text(asked_user.get("tenant")) or None,
         parent=run.parent if run else None,
-        children=[event.run_id for event in record.events if isinstance(event, Delegated)],
+        children=[event.run_id for event in events if isinstance(event, Delegated)],
         after=started.after if started else None,
         conversation=conversation.id_of(run) if run and started else None,
         context=started.context if started else None,
@@ -142,11 +152,11 @@ def trace_of(run_id: str, record: History) -> Trace:
         error=record.error,
         state=run.state if run else State(),
         usage=run.usage if run else Usage(),
-        time=time_spent(record.events),
+        time=time_spent(events),
         pending_reviews=live.pending_reviews if live else [],
         waits=waits_of(live) if live else [],
         result=result.final_result(run) if run else None,
-        events=[for_readers(event) for event in record.events],
+        events=[for_readers(event) for event in events],
         earlier_execution=part.previous,
         later_execution=part.next,
     )

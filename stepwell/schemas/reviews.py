@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import AwareDatetime, Field, StrictBool, model_validator
 
-from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, clip, dumps
+from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, clean, clip, dumps
 from stepwell.schemas.calls import Evidence
 from stepwell.schemas.files import Attachments, FileRef, with_words
 from stepwell.schemas.request import Count, User, absent
@@ -219,6 +219,29 @@ class PendingReview(Wire):
         old = {name: dumps(value) for name, value in self.previous_snapshot.items()}
         pairs = [(name, now.get(name, "-"), old.get(name, "-")) for name in now | old]
         return [(name, value, None if value == was else was) for name, value, was in pairs]
+
+
+class Audience(Wire):
+    """As much of a review as says who may decide it."""
+
+    rules: list[Rule]
+    escalated_to: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, review: PendingReview) -> Self:
+        return cls(rules=review.rules, escalated_to=review.escalated_to)
+
+    def as_text(self) -> str:
+        """Without the durations, which would set apart reviews that are alike."""
+        rules = [
+            rule.model_copy(
+                update={"expires_after": None, "escalate_after": rule.escalate_after and 1}
+            )
+            for rule in self.rules
+        ]
+        return clean(
+            self.model_copy(update={"rules": rules}).model_dump_json(exclude_defaults=True)
+        )
 
 
 class Decision(Inbound):

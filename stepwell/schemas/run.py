@@ -264,6 +264,8 @@ class _Waits(Wire):
 
     reviews: list[PendingReview] = Field(default_factory=list)
     review_count: int = 0
+    last_refusal: str | None = None
+    """Of a signal, since the last review opened. The Web UI shows it."""
     closed_reviews: dict[str, str] = Field(default_factory=dict)
     receipts: dict[str, Receipt] = Field(default_factory=dict)
     child: Delegated | None = None

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Select, Table, and_, func, select, tuple_, union
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    FromClause,
+    Select,
+    Table,
+    and_,
+    func,
+    select,
+    tuple_,
+    union,
+)
 
 from stepwell.schemas.base import clean
 from stepwell.schemas.reviews import PendingReview, Rule
@@ -18,6 +29,7 @@ from stepwell.store.projection import ANY_ROLE
 
 MOST_ITEMS = 1000
 MOST_ROLES = 400
+NAMES = frozenset({"agent", "user_id", "tool"})
 
 Order = Sequence[Column[Any]]
 
@@ -25,11 +37,20 @@ Order = Sequence[Column[Any]]
 class Filters(NamedTuple):
     """The values that the columns of these names must have."""
 
-    agent: str | None
-    user_id: str | None
+    agent: str | None = None
+    user_id: str | None = None
     status: str | None = None
     tenant: str | None = None
     """Empty: only the rows that have none."""
+    tool: str | None = None
+    stop_reason: str | None = None
+    waits_for: str | None = None
+    opened_before: datetime | None = None
+    due_after: datetime | None = None
+    reviewed: bool = False
+    """Only the runs that have a closed review."""
+    any_case: frozenset[str] = frozenset()
+    """These columns match in any letter case, which no index serves."""
 
 
 class Backlog(NamedTuple):
@@ -46,11 +67,14 @@ async def runs(
     limit: int,
     cursor: str | None,
 ) -> Page[RunSummary]:
-    query = select(t.runs).where(*_equal(t.runs, filters))
+    query = select(t.runs).where(*equal(t.runs, filters))
+    if filters.reviewed:
+        closed = t.reviews.c.run_id == t.runs.c.run_id, t.reviews.c.closure.is_not(None)
+        query = query.where(select(t.reviews.c.run_id).where(*closed).exists())
     sorter = t.runs
     if tool is not None:
         query = query.join(t.run_tools, t.run_tools.c.run_id == t.runs.c.run_id)
-        query = query.where(t.run_tools.c.tool == clean(tool))
+        query = query.where(_is(t.run_tools.c.tool, tool, "tool" in filters.any_case))
         # Walk the shorter index. Few runs are one user's or one tenant's, or have a status other
         # than this.
         if filters.user_id is None and not filters.tenant and filters.status in (None, "completed"):
@@ -61,9 +85,9 @@ async def runs(
     if until:
         query = query.where(sorter.c.started_at < until)
     if cursor:
-        query = query.where(tuple_(*order) < _parse_cursor(cursor, order))
+        query = query.where(tuple_(*order) < parse_cursor(cursor, order))
     query = query.order_by(*(column.desc() for column in order))
-    found, following = await _page(db, query, order, limit)
+    found, following = await page(db, query, order, limit)
     return Page[RunSummary](items=[RunSummary(**row) for row in found], cursor=following)
 
 
@@ -76,7 +100,7 @@ async def reviews(
     else:
         keys = _for_roles(roles, filters, limit, cursor)
         query = select(t.reviews).join(keys, _same_review(keys)).order_by(*order)
-    found, following = await _page(db, query, order, limit)
+    found, following = await page(db, query, order, limit)
     return Page[ReviewSummary](items=[await _summary(db, row) for row in found], cursor=following)
 
 
@@ -118,7 +142,7 @@ async def backlogs(db: Database, agents: Sequence[str]) -> dict[str, Backlog]:
     return {agent: Backlog(count, oldest) for agent, count, oldest in found}
 
 
-def of_tenant(table: Table, tenant: str | None) -> list[ColumnElement[bool]]:
+def of_tenant(table: FromClause, tenant: str | None) -> list[ColumnElement[bool]]:
     """The conditions for one tenant's rows. Empty means the rows with none, and None means all."""
     if tenant is None:
         return []
@@ -132,11 +156,11 @@ def _for_roles(roles: Sequence[str], filters: Filters, limit: int, cursor: str |
     held = t.review_roles
     order = _urgency(held if filters.user_id is None and not filters.tenant else t.reviews)
     query = select(held.c.run_id, held.c.review_id)
-    if _equal(t.reviews, filters):
+    if equal(t.reviews, filters):
         query = query.join(t.reviews, _same_review(held)).where(*_open(filters))
     query = _most_urgent(query, order, cursor).limit(limit + 1)
     pages = [query.where(held.c.role == clean(role)).subquery() for role in {ANY_ROLE, *roles}]
-    return union(*(select(page) for page in pages)).subquery()
+    return union(*map(select, pages)).subquery()
 
 
 def _same_review(other: Any) -> ColumnElement[bool]:
@@ -149,35 +173,52 @@ def _urgency(table: Table) -> Order:
 
 def _most_urgent(query: Select[*tuple[Any, ...]], order: Order, cursor: str | None) -> Any:
     if cursor:
-        query = query.where(tuple_(*order) > _parse_cursor(cursor, order))
+        query = query.where(tuple_(*order) > parse_cursor(cursor, order))
     return query.order_by(*order)
 
 
 def _open(filters: Filters) -> list[ColumnElement[bool]]:
-    return [t.reviews.c.closed_at.is_(None), *_equal(t.reviews, filters)]
+    return [t.reviews.c.closed_at.is_(None), *equal(t.reviews, filters)]
 
 
-def _equal(table: Table, filters: Filters) -> list[ColumnElement[bool]]:
-    wanted = filters._replace(tenant=None)._asdict().items()
-    equal = [table.c[name] == clean(value) for name, value in wanted if value is not None]
-    return [*equal, *of_tenant(table, filters.tenant)]
+def equal(table: Table, filters: Filters) -> list[ColumnElement[bool]]:
+    names = ("agent", "user_id", "status", "tool", "stop_reason", "waits_for")
+    wanted = [(name, value) for name in names if (value := getattr(filters, name)) is not None]
+    found = [_is(table.c[name], value, name in filters.any_case) for name, value in wanted]
+    if filters.opened_before:
+        found.append(table.c.opened_at < filters.opened_before)
+    if filters.due_after:
+        found.append(table.c.due_at > filters.due_after)
+    return [*found, *of_tenant(table, filters.tenant)]
 
 
-async def _page(
+def _is(column: Any, value: str, any_case: bool) -> ColumnElement[bool]:
+    found: ColumnElement[bool] = column == clean(value)
+    return func.lower(column) == func.lower(clean(value)) if any_case else found
+
+
+async def page(
     db: Database, query: Select[*tuple[Any, ...]], order: Order, limit: int
 ) -> tuple[Sequence[Any], str | None]:
-    if not 1 <= limit <= MOST_ITEMS:
-        raise ValueError(f"limit: must be from 1 to {MOST_ITEMS}")
+    check_limit(limit)
     async with db.reading() as connection:
         found = (await connection.execute(query.limit(limit + 1))).mappings().all()
     if len(found) <= limit:
         return found, None
-    last = [found[limit - 1][column.name] for column in order]
+    return found[:limit], cursor_of([found[limit - 1][column.name] for column in order])
+
+
+def check_limit(limit: int) -> None:
+    if not 1 <= limit <= MOST_ITEMS:
+        raise ValueError(f"limit: must be from 1 to {MOST_ITEMS}")
+
+
+def cursor_of(last: Sequence[Any]) -> str:
     text = json.dumps(last, default=datetime.isoformat, separators=(",", ":"))
-    return found[:limit], base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+    return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
 
-def _parse_cursor(cursor: str, order: Order) -> tuple[Any, ...]:
+def parse_cursor(cursor: str, order: Order) -> tuple[Any, ...]:
     try:
         values = json.loads(base64.urlsafe_b64decode(cursor + "=="))
         return tuple(

@@ -55,6 +55,9 @@ class RunRow:
     open_reviews: int = 0
     next_seq: int = 0
     last_seq: int = -1
+    waits_for: str | None = field(default=None, compare=False)
+    indexed_seq: int = field(default=0, compare=False)
+    index_state: str | None = field(default=None, compare=False)
 
     @property
     def has_gap(self) -> bool:
@@ -82,9 +85,13 @@ class Projection:
     changed_reviews: set[str] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
     blobs: set[str] = field(default_factory=set)
+    events: list[ev.Event] = field(default_factory=list)
+    is_whole: bool = False
+    """The events are all that the run has, and not only its latest."""
 
     def apply(self, event: ev.Event) -> None:
         run = self.run
+        self.events.append(event)
         run.next_seq, run.updated_at = event.seq + 1, event.at
         if isinstance(event, ev.DecisionJudged) and not event.applied:
             return
@@ -175,6 +182,7 @@ def _returned(into: Projection, event: ev.Returned) -> None:
 
 def _acted(into: Projection, event: ev.Acted) -> None:
     into.run.actions += not event.action.simulated
+    into.tools.update(filter(None, [label(event.action.tool)]))  # It may be a sub-agent's.
 
 
 def _opened(into: Projection, event: ev.ReviewOpened) -> None:

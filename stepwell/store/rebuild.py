@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas import events as ev
 from stepwell.schemas.result import Interruption
-from stepwell.store import rows
+from stepwell.store import indexes, rows
 from stepwell.store import tables as t
 from stepwell.store.audit import Encoded, encoded, label, row_of
 from stepwell.store.codec import Codec
@@ -62,6 +62,7 @@ async def restore(db: Database, run_id: str, history: RecordedRun) -> bool:
         await db.put(connection, t.events, added)
         for table in (t.reviews, t.review_roles, t.run_tools):
             await connection.execute(delete(table).where(table.c.run_id == run_id))
+        await indexes.remove(db, connection, [before] if before else [])
         await rows.save(db, connection, [projection])
     return True
 
@@ -131,7 +132,7 @@ def _projected(
     first, after = (recorded[0].seq, recorded[-1].seq + 1) if recorded else (0, 0)
     earlier = [codec.event(kept[seq]) for seq in sorted(kept) if seq < first]
     ahead = [codec.event(kept[seq]) for seq in takewhile(kept.__contains__, count(after))]
-    projection = Projection(_requested(run_id, history))
+    projection = Projection(_requested(run_id, history), is_whole=True)
     projection.run.last_seq = max([after - 1, *kept])
     for event in (*earlier, *recorded, *ahead):
         projection.apply(event)

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, or_, select, text, up
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas.summaries import PurgeReport
-from stepwell.store import blobs, callbacks, rows, uploads
+from stepwell.store import blobs, callbacks, indexes, rows, uploads
 from stepwell.store import tables as t
 from stepwell.store.database import LONG_SECONDS, Database
 from stepwell.store.lists import of_tenant
@@ -50,8 +50,15 @@ async def purge(
         expired = t.limit_uses.c.expires_at < datetime.now(UTC)
         await connection.execute(delete(t.limit_uses).where(expired))
         await callbacks.remove_unclaimed(connection)
+        if tenant and user_id is None and not before:
+            await _remove_empty_tallies(connection, tenant)
     async with db.reading(LONG_SECONDS) as connection:
         return PurgeReport(purged=purged, live=await connection.scalar(live) or 0)
+
+
+async def _remove_empty_tallies(connection: AsyncConnection, tenant: str) -> None:
+    if not await connection.scalar(select(t.runs.c.run_id).filter_by(tenant=tenant).limit(1)):
+        await connection.execute(delete(t.tallies).filter_by(tenant=tenant))
 
 
 def _owned(table: Table, user_id: str | None, tenant: str | None) -> list[ColumnElement[bool]]:
@@ -76,6 +83,7 @@ async def _remove(db: Database, connection: AsyncConnection, run_ids: list[str])
     ]
     await db.put(connection, t.tombstones, tombstones, replace=True)
     await blobs.release(db, connection, run_ids)
+    await indexes.remove(db, connection, runs.values())
     for table in _BY_RUN:
         await connection.execute(delete(table).where(table.c.run_id.in_(run_ids)))
     await _empty_reservations(connection, t.writes.c.started_by.in_(run_ids))

@@ -7,12 +7,16 @@ from datetime import UTC, datetime
 from sqlalchemy import bindparam, delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from stepwell.schemas.reviews import Audience
+from stepwell.store import indexes
 from stepwell.store import tables as t
 from stepwell.store.audit import Row, label
 from stepwell.store.database import Database
 from stepwell.store.projection import Projection, ReviewRow, RunRow, roles_of
 
 NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+INDEXED_CHARACTERS = 300
+"""PostgreSQL refuses an index entry of a few kilobytes."""
 
 _IDS = bindparam("ids", expanding=True, type_=t.runs.c.run_id.type)
 _RUNS = select(t.runs).where(t.runs.c.run_id.in_(_IDS))
@@ -55,6 +59,7 @@ async def load_open_reviews(
 
 
 async def save(db: Database, connection: AsyncConnection, changed: Sequence[Projection]) -> None:
+    await indexes.update(db, connection, changed)
     await db.put(connection, t.runs, [vars(each.run) for each in changed], replace=True)
     tools = [
         {"run_id": each.run.run_id, "tool": tool, "started_at": each.run.started_at}
@@ -97,7 +102,9 @@ def _urgency(run: RunRow, row: ReviewRow) -> Row:
 
 
 def _review_row(db: Database, run: RunRow, row: ReviewRow) -> Row:
+    audience = None if row.closed_at else Audience.of(row.review).as_text()
     return {
+        "audience": audience if len(audience or "") <= INDEXED_CHARACTERS else None,
         **_urgency(run, row),
         "agent": run.agent,
         "user_id": run.user_id,

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from stepwell.store.location import BUSY_SECONDS, Location
 
-HEAD = "0005"
+HEAD = "0006"
 """Revisions are numbered, so that a worker can check a database without loading Alembic."""
 
 VERSION_TABLE = "stepwell_version"

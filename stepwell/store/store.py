@@ -4,17 +4,34 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Self, get_args
 
+from stepwell.schemas.audit import LoggedWrite, RunDigest
 from stepwell.schemas.base import clean, to_seconds
 from stepwell.schemas.calls import Blob, LateCommit, Observation
 from stepwell.schemas.events import CommittedLate, Event
 from stepwell.schemas.result import Interruption, RunStatus
 from stepwell.schemas.summaries import Conversation, Page, PurgeReport, ReviewSummary, RunSummary
-from stepwell.store import blobs, content, conversations, lists, rebuild, retention, rows
+from stepwell.store import (
+    blobs,
+    content,
+    conversations,
+    digests,
+    lists,
+    rebuild,
+    retention,
+    rows,
+    search,
+    write_log,
+)
 from stepwell.store.database import Database
 from stepwell.store.notes import Notes
 from stepwell.store.reservations import Reservations
 
 STATUSES = (*get_args(RunStatus), *get_args(Interruption))
+
+
+def check_status(status: str | None) -> None:
+    if status is not None and status not in STATUSES:
+        raise ValueError(f"status: must be one of {', '.join(STATUSES)}")
 
 
 class Store:
@@ -119,8 +136,7 @@ class Store:
         Newest first. `tool` is one that the model asked for; the times bound a run's start.
         An empty `tenant` keeps the runs that have none.
         """
-        if status is not None and status not in STATUSES:
-            raise ValueError(f"status: must be one of {', '.join(STATUSES)}")
+        check_status(status)
         filters = lists.Filters(agent, user, status, tenant)
         return await lists.runs(self.database, filters, tool, since, until, limit, cursor)
 
@@ -141,6 +157,33 @@ class Store:
         """
         filters = lists.Filters(agent, user, tenant=tenant)
         return await lists.reviews(self.database, roles, filters, limit, cursor)
+
+    async def search(
+        self, query: str, *, tenant: str | None = None, limit: int = 20, cursor: str | None = None
+    ) -> Page[RunDigest]:
+        """The runs that have all the query's words, newest first, with their reviews and writes."""
+        found = await search.runs(self.database, query, search.Scope(tenant), limit, cursor)
+        items = await digests.of_runs(self.database, found.items)
+        return Page[RunDigest](items=items, cursor=found.cursor)
+
+    async def writes(
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        outcome: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[LoggedWrite]:
+        """The writes that runs have attempted, newest first. Names match in any letter case."""
+        filters = lists.Filters(agent, user, tenant=tenant, any_case=lists.NAMES)
+        return await write_log.page(
+            self.database, filters, tool, outcome, since, until, limit, cursor
+        )
 
     async def purge(
         self,

@@ -146,6 +146,7 @@ tenant_notes = Table(
 
 # Projections of the current timeline.
 
+NOT_INDEXED = "indexed_seq < next_seq"
 _OF_A_TENANT = "tenant IS NOT NULL"
 _OPEN_OF_A_TENANT = "closed_at IS NULL AND tenant IS NOT NULL"
 
@@ -176,6 +177,11 @@ runs = Table(
     _required("last_seq", Integer),  # The highest stored. From `next_seq` up, there is a gap.
     Column("tenant", Text),
     Column("conversation", Text),
+    Column("waits_for", Text),
+    Column("indexed_seq", Integer, nullable=False, server_default="0"),  # See `indexes`.
+    Column("index_state", Text),
+    _partial("runs_not_indexed", "run_id", where=NOT_INDEXED),
+    _partial("runs_waiting", "waits_for", "started_at", "run_id", where="waits_for IS NOT NULL"),
     _partial("runs_conversation", "conversation", where="conversation IS NOT NULL"),
     _partial("runs_after", "after", where='"after" IS NOT NULL'),
     Index("runs_started", "started_at", "run_id"),
@@ -217,6 +223,17 @@ reviews = Table(
     Column("closed_by", Text),
     _required("body"),
     Column("tenant", Text),
+    Column("audience", Text),  # While it is open, who may decide it.
+    _partial("reviews_open_since", "opened_at", where="closed_at IS NULL"),
+    _partial(
+        "reviews_open_alike",
+        "audience",
+        "agent",
+        "tool",
+        "user_id",
+        "due_at",
+        where="closed_at IS NULL",
+    ),
     _partial("reviews_open", *_URGENCY, where="closed_at IS NULL"),
     _partial("reviews_open_agent", "agent", *_URGENCY, where="closed_at IS NULL"),
     _partial("reviews_open_user", "user_id", *_URGENCY, where="closed_at IS NULL"),
@@ -233,6 +250,62 @@ review_roles = Table(
     _required("due_at", UtcDateTime),
     _required("opened_at", UtcDateTime),
     Index("review_roles_role", "role", *_URGENCY),
+)
+
+# Indexes of the events, for search, audits and the overview.
+
+search_terms = Table(
+    "search_terms",
+    metadata,
+    _key("term", BigInteger),
+    _key("started_at", UtcDateTime),
+    _key("run_id"),
+    Index("search_terms_run", "run_id"),
+)
+
+OPEN_WRITE = "outcome IN ('in_doubt', 'pending', 'under_way')"
+
+write_log = Table(
+    "write_log",
+    metadata,
+    _key("run_id"),
+    _key("key"),
+    _required("call"),
+    _required("tool"),
+    _required("at", UtcDateTime),
+    _required("own", Boolean),  # False for what this run has learned of another's write.
+    _required("outcome"),
+    Column("agent", Text),
+    Column("user_id", Text),
+    Column("tenant", Text),
+    _required("body"),
+    Index("write_log_key", "key"),
+    Index("write_log_at", "at", "run_id", "key"),
+    _partial("write_log_open", "at", "run_id", "key", where=OPEN_WRITE),
+    _partial("write_log_tenant", "tenant", "at", "run_id", "key", where=_OF_A_TENANT),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    _key("run_id"),
+    _key("seq", Integer),
+    _required("at", UtcDateTime),
+    _required("reviewer"),
+    _required("reviewer_tenant"),  # Empty for none.
+    _required("review_id"),
+    _required("decision"),
+    Index("decisions_reviewer", "reviewer", "at", "run_id", "review_id"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    _key("day"),
+    _key("tenant"),  # Empty for none.
+    _key("name"),
+    _key("shard", Integer),
+    _required("amount", BigInteger),
 )
 
 # Streamed text, which lasts for minutes.

@@ -38,7 +38,7 @@ class WebUI:
                 memo["stop_reason"] = run.result.stop.reason
             workflow.upsert_memo(memo)
         waits = bool(waits_of(run))
-        if status != self._status or waits or self._waited:
+        if status != self._status or waits or self._waited or run.last_refusal:
             workflow.set_current_details(details(run))
         self._status, self._agent, self._waited = status, run.spec.name, waits
 
@@ -50,8 +50,11 @@ def details(run: RunState) -> str:
         return f"**{run.result.status.capitalize()}**\n\n{_fields(stop)}"
     if not run.pending_reviews:
         heading = "**Undoing**" if run.undoing else "**Running**"
-        return "\n\n".join([heading, *(_wait(run, wait) for wait in waits_of(run))])
-    parts = [_review(review, run.user.tenant) for review in run.pending_reviews[:REVIEWS_SHOWN]]
+        parts = [heading, *(_wait(run, wait) for wait in waits_of(run))]
+    else:
+        parts = [_review(run, review) for review in run.pending_reviews[:REVIEWS_SHOWN]]
+    if run.last_refusal:
+        parts.insert(0, f"**The last signal was refused**\n\n{_fields({'why': run.last_refusal})}")
     if len(run.pending_reviews) > REVIEWS_SHOWN:
         parts.append(f"The `status` query has all {len(run.pending_reviews)} reviews.")
     return "\n\n".join(parts)
@@ -67,7 +70,7 @@ def _wait(run: RunState, wait: Wait) -> str:
     return f"{_fields(fields)}\n\nSend the signal `resolve`, with `result` or `error`:\n\n{body}"
 
 
-def _review(review: PendingReview, tenant: str | None) -> str:
+def _review(run: RunState, review: PendingReview) -> str:
     parts = [f"**Waiting for a person: {review.kind} review**"]
     if review.kind == "question":
         parts.append(_fields({"question": review.reason}))
@@ -90,14 +93,19 @@ def _review(review: PendingReview, tenant: str | None) -> str:
             parts += ["The last one, now void, rested on:", _fields(review.previous_snapshot)]
     rule = review.rules[0]
     reviewer = {"id": "THE_USERS_ID" if rule.by == "user" else "YOUR_ID", "roles": rule.roles[:1]}
-    if tenant and rule.by == "user":
-        reviewer["tenant"] = tenant
+    if run.user.tenant and rule.by == "user":
+        reviewer["tenant"] = run.user.tenant
     body: Json = {"review_id": review.id, "reviewer": reviewer}
     signal = "`approve` or `reject`"
     if review.kind != "action":
         signal = "`respond`"
         body |= {"happened": "true OR false"} if review.kind == "outcome" else {"message": "..."}
     lines = ",\n".join(f'  "{name}": {_json(value)}' for name, value in body.items())
+    if review.run_id != run.run_id:
+        parts += [
+            "It is a sub-agent's. Signal that workflow, not this one:",
+            _fields({"id": review.run_id}),
+        ]
     return "\n\n".join([*parts, f"Send the signal {signal} with:", f"```\n{{\n{lines}\n}}\n```"])
 
 

@@ -5,21 +5,34 @@ from collections.abc import Mapping
 from dataclasses import astuple, replace
 
 from stepwell.client.unsent_decision import UnsentDecision
+from stepwell.console.access import Person
 from stepwell.console.pages import forms
 from stepwell.console.pages.review_page import ReviewPage
+from stepwell.loop import ids
 from stepwell.schemas.base import clean, dumps
 
 Problems = dict[str, str]
 """Keys of the catalogue, by the name of their input."""
 
 
-def decision_from(view: ReviewPage, typed: Mapping[str, str]) -> tuple[UnsentDecision, Problems]:
+def decision_from(
+    view: ReviewPage, typed: Mapping[str, str], person: Person
+) -> tuple[UnsentDecision, Problems]:
     """The decision, and any problems with its inputs. Raises ValueError for an unknown form."""
     decision, problems = _read_pane(view, typed)
     decision = replace(decision, comment=_text(typed, "comment"))
     # One form sent twice is one decision. Changed and sent again, it is another.
     mark = clean(dumps([typed.get("nonce", ""), *astuple(decision)])).encode()
-    return replace(decision, decision_id=hashlib.sha256(mark).hexdigest()[:32]), problems
+    return replace(decision, decision_id=_id(hashlib.sha256(mark).hexdigest(), person)), problems
+
+
+def _id(digest: str, person: Person) -> str:
+    return digest[:24] + ids.digest(digest[:24], person.id, person.tenant, length=8)
+
+
+def is_sent_by(decision_id: str, person: Person) -> bool:
+    """An id is in a URL, and people share those."""
+    return decision_id == _id(decision_id, person)
 
 
 def _read_pane(view: ReviewPage, typed: Mapping[str, str]) -> tuple[UnsentDecision, Problems]:

@@ -23,6 +23,7 @@ LONGEST_LINE = 80
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
 _NUMBER = re.compile(r"[+-]?([0-9]{1,300}(\.[0-9]{0,300})?|\.[0-9]{1,300})([eE][+-]?[0-9]{1,3})?")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．。－＋", "0123456789..-+")
 
 
 class InvalidInput(ValueError):
@@ -157,6 +158,8 @@ def _parsed(item: Field, text: str) -> Any:
             raise InvalidInput("problem.choice")
         return by_place[text]
     if item.kind in ("text", "lines"):
+        if item.required and not item.nullable and not text.strip():
+            raise InvalidInput("problem.required")
         return None if item.nullable and not text else text
     if not (text := text.strip()):
         if item.required and not item.nullable:
@@ -164,6 +167,7 @@ def _parsed(item: Field, text: str) -> Any:
         return None if item.nullable else ABSENT
     if item.kind == "json":
         return read_json(text)
+    text = text.translate(_FULL_WIDTH)
     if item.kind != "decimal" and _INTEGER.fullmatch(text):
         return int(text)
     if item.kind == "integer" or not _NUMBER.fullmatch(text):

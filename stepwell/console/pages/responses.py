@@ -1,6 +1,5 @@
 """Renders templates as responses. Every value is escaped, and its hidden characters are marked."""
 
-from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
@@ -15,6 +14,7 @@ from stepwell.console.pages.review_page import shape_of
 from stepwell.console.pages.timeline import callback_line, wait_line
 from stepwell.console.prefix import link, prefix_of
 from stepwell.console.problems import Problem
+from stepwell.loop.rules.reviews import approvals_lacking
 from stepwell.schemas.base import clip
 
 YEAR_SECONDS = 365 * 86_400
@@ -30,9 +30,10 @@ def render(request: Request, page: str, status: int = 200, /, **values: Any) -> 
         .render(
             values,
             page=page,
-            t=language.Translator(chosen),
+            t=language.translator_of(request),
             person=getattr(request.state, "person", None),
             here=here,
+            query=request.query_params,
             link=partial(link, request),
             poll=here(lang=chosen, poll=1) if values.get("live") else None,
         )
@@ -54,8 +55,9 @@ def error_page(request: Request, problem: Problem) -> HTMLResponse:
 
 def _here(request: Request, **changes: object) -> str:
     """This page with another query. A sign-in code is never repeated."""
-    query = dict(request.query_params) | dict.fromkeys(("lang", "poll", "code")) | changes
-    return "?" + urlencode({name: value for name, value in query.items() if value is not None})
+    changes = dict.fromkeys(("lang", "poll", "code")) | changes
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+    return "?" + urlencode([*kept, *(pair for pair in changes.items() if pair[1] is not None)])
 
 
 def _shown(value: Any) -> Any:
@@ -65,10 +67,6 @@ def _shown(value: Any) -> Any:
 
 def _with_tenant(user_id: str | None, tenant: str | None) -> str | None:
     return f"{user_id} ({tenant})" if user_id and tenant else user_id
-
-
-def _utc(moment: datetime, pattern: str) -> str:
-    return moment.astimezone(UTC).strftime(pattern)
 
 
 @cache
@@ -87,9 +85,10 @@ def _templates() -> Environment:
         as_json=hidden_characters.as_json,
         clip=clip,
         number=lambda amount: f"{amount.normalize():,f}",
-        utc=_utc,
         with_tenant=_with_tenant,
     )
     templates.globals.update(shape_of=shape_of, absent=forms.ABSENT)
-    templates.globals.update(wait_line=wait_line, callback_line=callback_line)
+    templates.globals.update(
+        approvals_lacking=approvals_lacking, wait_line=wait_line, callback_line=callback_line
+    )
     return templates

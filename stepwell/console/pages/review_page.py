@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from stepwell.analysis.agents import spec_at
 from stepwell.console.pages import forms
@@ -11,11 +11,12 @@ from stepwell.console.service import ReviewView
 from stepwell.loop.rules import reviews
 from stepwell.loop.waits import escalations
 from stepwell.schemas import events as ev
-from stepwell.schemas.base import Json
+from stepwell.schemas.base import Json, clip
 from stepwell.schemas.request import User
-from stepwell.schemas.reviews import PendingReview, Rule
+from stepwell.schemas.reviews import Decision, PendingReview, Rule
 from stepwell.schemas.spec import AgentSpec, ToolSpec
 from stepwell.schemas.trace import Trace
+from stepwell.store.write_outcomes import WriteOutcomes
 
 WORDS_SHOWN = 5
 
@@ -134,6 +135,45 @@ class ReviewPage:
         )
         return next((r for r in others if mine.call and r.call == mine.call), None)
 
+    @property
+    def has_expired(self) -> bool:
+        """Its time is up, whether or not a worker has closed it."""
+        return bool(self.is_open and (due := self.review.expires_at) and due <= datetime.now(UTC))
+
+    @property
+    def response(self) -> Decision | None:
+        """The answer with which a person closed it."""
+        if not (closed := self.closed) or closed.closure != "responded":
+            return None
+        before = reversed(self.trace.events[self.opened.seq : closed.seq])
+        return next(
+            (e.decision for e in before if isinstance(e, ev.DecisionJudged) and e.applied), None
+        )
+
+    @property
+    def aftermath(self) -> tuple[str, str | None] | None:
+        """What became of the call that it allowed, as a word for the template, and why."""
+        closed, call = self.closed, self.review.call
+        if not (closed and closed.closure in ("approved", "edited") and self.shape == "call"):
+            return None
+        outcomes, seen = WriteOutcomes(self.trace.run_id), None
+        for event in self.trace.events[closed.seq :]:
+            if isinstance(event, ev.ReviewOpened) and _asks_again(event.review, call):
+                return None if closed.closure == "edited" else ("void", event.review.reason)
+            if isinstance(event, ev.Observed) and event.observation.id == call:
+                seen = event.observation
+            outcomes.apply(event)
+        if self.trace.status not in ("running", "waiting"):
+            outcomes.interrupt()
+        tried = [w for w in outcomes.writes.values() if w.call == call and w.outcome != "skipped"]
+        if tried:
+            late = any(each.commit.key == tried[-1].key for each in self.trace.late_commits)
+            return ("made", None) if late else (tried[-1].outcome, tried[-1].detail)
+        if seen is None:
+            return ("not_yet" if self.trace.status in ("running", "waiting") else "failed"), None
+        ran = seen.status == "ok" and not (seen.by_key or (self.tool and self.tool.writes))
+        return ("ran", None) if ran else ("failed", clip(seen.text, 500))
+
     def awaits_others(self, person: User) -> bool:
         """This person has approved, and approving again would not close the review."""
         review = self.review
@@ -163,6 +203,10 @@ class ReviewPage:
     @property
     def _since(self) -> list[ev.Event]:
         return self.trace.events[self.opened.seq :]
+
+
+def _asks_again(review: PendingReview, call: str | None) -> bool:
+    return review.call == call and shape_of(review) == "call"
 
 
 def shape_of(review: PendingReview) -> str:

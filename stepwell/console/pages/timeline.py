@@ -1,8 +1,7 @@
 """One page of a run's events, in words and grouped by step."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +14,8 @@ from stepwell.schemas.result import Spend
 from stepwell.schemas.waits import Wait
 
 EVENTS_PER_PAGE = 200
+LIVE_EVENTS = 60
+"""A live page is made again and again, so it has fewer."""
 LONGEST_TEXT = 4000
 
 
@@ -41,20 +42,41 @@ class Timeline:
     steps: list[StepView]
     page: int
     pages: int
+    is_cut: bool
+    """It has only the latest events of its page."""
 
 
-def timeline_of(events: Sequence[ev.Event], page: int | None, t: Translator) -> Timeline:
-    """One page, by default the latest. Numbered pages stay as they are while the run grows."""
-    pages = max(-(-len(events) // EVENTS_PER_PAGE), 1)
-    page = min(max(page or pages, 1), pages)
-    first = max(min((page - 1) * EVENTS_PER_PAGE, len(events) - EVENTS_PER_PAGE), 0)
+def window(page: int | None, total: int, live: bool = False) -> range:
+    """The events of one page, by default the latest. Numbered pages stay as they are while the run grows."""
+    if live and page is None:
+        return range(max(total - min(LIVE_EVENTS, EVENTS_PER_PAGE), 0), total)
+    first = max(min((_number(page, total) - 1) * EVENTS_PER_PAGE, total - EVENTS_PER_PAGE), 0)
+    return range(first, min(first + EVENTS_PER_PAGE, total))
+
+
+def _number(page: int | None, total: int) -> int:
+    pages = max(-(-total // EVENTS_PER_PAGE), 1)
+    return min(max(page or pages, 1), pages)
+
+
+def timeline_of(
+    events: Sequence[ev.Event],
+    page: int | None,
+    t: Translator,
+    total: int | None = None,
+    shown: range | None = None,
+) -> Timeline:
+    """`events` may be only some of the run's `total`, as long as they have those to be `shown`."""
+    total = len(events) if total is None else total
+    shown = window(page, total) if shown is None else shown
     steps = []
-    for number, group in groupby(events[first : first + EVENTS_PER_PAGE], lambda e: e.step):
+    for number, group in groupby((e for e in events if e.seq in shown), lambda e: e.step):
         own = list(group)
         spend = next((e.spend for e in own if isinstance(e, ev.Decided)), None)
         if lines := [(event, line) for event in own for line in _lines(event, t)]:
             steps.append(StepView(number, spend, lines))
-    return Timeline(steps, page, pages)
+    is_cut = len(shown) < min(total, EVENTS_PER_PAGE)
+    return Timeline(steps, _number(page, total), _number(None, total), is_cut)
 
 
 def evidence_of(events: Sequence[ev.Event]) -> list[Evidence]:
@@ -70,9 +92,9 @@ def evidence_of(events: Sequence[ev.Event]) -> list[Evidence]:
     return found
 
 
-def actions_of(events: Sequence[ev.Event]) -> list[Action]:
+def actions_of(events: Sequence[ev.Event], undone_since: Iterable[str] = ()) -> list[Action]:
     """The writes that happened, with those that were later undone marked so."""
-    undone = {event.key for event in events if isinstance(event, ev.Undone)}
+    undone = {event.key for event in events if isinstance(event, ev.Undone)} | {*undone_since}
     return [
         a.model_copy(update={"undone": True}) if (a.call if a.simulated else a.key) in undone else a
         for a in (event.action for event in events if isinstance(event, ev.Acted))
@@ -80,7 +102,7 @@ def actions_of(events: Sequence[ev.Event]) -> list[Action]:
 
 
 def wait_line(wait: Wait, t: Translator) -> Line:
-    until = wait.deadline and f"{wait.deadline.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    until = wait.deadline and t.time(wait.deadline, "%Y-%m-%d %H:%M:%S %Z")
     parts = [
         " ".join(filter(None, [wait.tool, wait.call and f"({wait.call})"])),
         wait.ref and t("run.wait_ref", ref=wait.ref),
@@ -184,7 +206,7 @@ def _judged(e: ev.DecisionJudged, t: Translator) -> Line:
     sent = e.decision
     title = t(f"decision.{sent.decision}", who=sent.reviewer.id)
     if not e.applied:
-        return Line(title, e.reason, "bad", marks=["refused"])
+        return Line(title, t.refusal(e.reason), "bad", marks=["refused"])
     return Line(title, "\n".join(filter(None, [sent.message, sent.comment])), "person")
 
 

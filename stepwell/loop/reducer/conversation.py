@@ -46,6 +46,8 @@ def on_message_refused(run: RunState, event: ev.MessageDropped | ev.SignalRefuse
         )
     if isinstance(event, ev.MessageDropped):
         _no_longer_unread(run, event)
+    else:
+        run.last_refusal = clip(f"{event.signal}: {event.reason}", 300)
 
 
 def on_message_queued(run: RunState, event: ev.MessageQueued) -> None:

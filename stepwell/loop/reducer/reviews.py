@@ -19,7 +19,7 @@ def receipt_key(decision: Decision) -> str:
 
 
 def on_opened(run: RunState, event: ev.ReviewOpened) -> None:
-    run.review_count += 1
+    run.review_count, run.last_refusal = run.review_count + 1, None
     run.reviews.append(event.review.model_copy())
     if call := run.open_call(event.review.call):
         move_to(run, call, "review")
@@ -27,6 +27,7 @@ def on_opened(run: RunState, event: ev.ReviewOpened) -> None:
 
 def on_judged(run: RunState, event: ev.DecisionJudged) -> None:
     decision = event.decision
+    run.last_refusal = None if event.applied else clip(f"{decision.decision}: {event.reason}", 300)
     if decision.decision_id:
         receipt = Receipt(applied=event.applied, reason=clip(event.reason, 300))
         put_bounded(run.receipts, receipt_key(decision), receipt, limits.RECEIPTS)

@@ -12,6 +12,7 @@ from stepwell.schemas.base import brief, clip
 from stepwell.schemas.request import User
 from stepwell.schemas.reviews import (
     Approval,
+    Audience,
     Hold,
     PendingReview,
     ReviewKind,
@@ -86,7 +87,7 @@ def objection(rule: Rule, reviewer: User, user_id: str, escalated_to: Sequence[s
     return None
 
 
-def why_barred(review: PendingReview, reviewer: User, user_id: str) -> str | None:
+def why_barred(review: PendingReview | Audience, reviewer: User, user_id: str) -> str | None:
     """Why this person may not decide this review, if they count under none of its rules."""
     found = [objection(rule, reviewer, user_id, review.escalated_to) for rule in review.rules]
     return found[0] if all(found) else None

@@ -49,6 +49,10 @@ def stop(status: Ending, reason: StopReason, blocker: str) -> ev.Stopping:
     return ev.Stopping(status=status, stop=report)
 
 
+def usual_advice(reason: StopReason) -> str | None:
+    return _ADVICE[reason][1] if reason in _ADVICE else None
+
+
 def stuck(run: RunState) -> ev.Stopping | None:
     """Stop a run that keeps failing, keeps being denied, or learns nothing new."""
     progress = run.progress

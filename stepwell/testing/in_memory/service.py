@@ -228,6 +228,13 @@ class InMemoryService(ServiceClient):
         token = f"{execution.run_id} {len(execution.history)}".encode() if more else b""
         return {"history": {"events": execution.history[offset:]}, "next_page_token": token}
 
+    async def _get_workflow_execution_history_reverse(self, request: Any) -> Json:
+        return {"history": {"events": self._find(request.execution).history[::-1]}}
+
+    async def _list_workflow_executions(self, request: Any) -> Json:
+        """For the console, which asks for the runs that no worker has begun. Here there are none."""
+        return {}
+
     async def _until_closed(self, execution: Execution) -> None:
         self._awaited[execution.start.workflow_id] += 1
         self.clock.recheck()

@@ -15,7 +15,7 @@ function patch(old, fresh) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "open" || name === "disabled" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
@@ -65,13 +65,15 @@ async function refresh() {
   try {
     const signal = AbortSignal.timeout(60000);
     const response = await fetch(document.body.dataset.poll, { cache: "no-store", signal });
+    if (response.redirected && response.ok) return location.assign(response.url);
     if (response.status === 200) show(await response.text());
     status = response.status;
   } catch {
     // The notice below says so.
   }
   document.getElementById("signed-out").hidden = status !== 401;
-  document.getElementById("stale").hidden = [200, 401].includes(status);
+  document.getElementById("stale").hidden = [200, 401, 403, 404].includes(status);
+  document.getElementById("gone").hidden = ![403, 404].includes(status);
   schedule(performance.now() - began);
 }
 
