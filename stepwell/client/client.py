@@ -520,6 +520,9 @@ class Client:
         """
         return self._open_store().notes(agent, user_id, tenant=tenant)
 
+    async def _wait_for_the_store(self) -> None:
+        """For the in-memory client, whose lists are never behind its runs."""
+
     @cached_property
     def _histories(self) -> HistoryCache:
         return HistoryCache(self.temporal, self._existing_store)

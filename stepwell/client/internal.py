@@ -9,6 +9,10 @@ def store_of(client: Client) -> Store:
     return client._open_store()
 
 
+async def wait_for_the_store(client: Client) -> None:
+    await client._wait_for_the_store()
+
+
 def existing_store_of(client: Client) -> Store | None:
     return client._existing_store()
 

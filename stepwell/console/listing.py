@@ -168,7 +168,9 @@ class Listing:
 
 
 async def _listing(request: Request) -> Listing:
-    return Listing(request.app.state.client_for(request))
+    client = request.app.state.client_for(request)
+    await internal.wait_for_the_store(client)
+    return Listing(client)
 
 
 CurrentListing = Annotated[Listing, Depends(_listing)]

@@ -50,6 +50,7 @@ async def purge(
         expired = t.limit_uses.c.expires_at < datetime.now(UTC)
         await connection.execute(delete(t.limit_uses).where(expired))
         await callbacks.remove_unclaimed(connection)
+        await connection.execute(delete(t.tallies).filter_by(amount=0))
         if tenant and user_id is None and not before:
             await _remove_empty_tallies(connection, tenant)
     async with db.reading(LONG_SECONDS) as connection:
@@ -57,6 +58,7 @@ async def purge(
 
 
 async def _remove_empty_tallies(connection: AsyncConnection, tenant: str) -> None:
+    """Rows of different workers may only add up to nothing."""
     if not await connection.scalar(select(t.runs.c.run_id).filter_by(tenant=tenant).limit(1)):
         await connection.execute(delete(t.tallies).filter_by(tenant=tenant))
 

@@ -74,6 +74,7 @@ class WriteOutcomes:
                 self._skip(event.call)
             case ev.ReviewOpened() if event.review.call and event.review.kind == "action":
                 self.open.reviewed[event.review.id] = event.review.call
+                self._skip(event.review.call)
             case ev.ReviewClosed():
                 call = self.open.reviewed.pop(event.review_id, None)
                 if call and event.closure in ("approved", "edited"):
@@ -86,7 +87,8 @@ class WriteOutcomes:
                 self._set(event, event.write, "in_doubt", event.write.reason)
             case ev.WriteCleared():
                 write = self._get(event, event.key, event.call)
-                write.outcome, write.detail = "failed", clip(event.reason, DETAIL_CHARACTERS)
+                if not (write.own and write.outcome == "skipped"):
+                    write.outcome, write.detail = "failed", clip(event.reason, DETAIL_CHARACTERS)
             case ev.Acted():
                 self._made(event, event.action)
             case ev.Undone():

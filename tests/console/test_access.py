@@ -42,6 +42,8 @@ ALL, INSIDERS = (200,) * 6, (404, 404, 404, 200, 200, 200)
 DECIDERS, AUDITORS = (404, 404, 404, 403, None, 403), (403, 403, 403, 409, 403, 403)
 RESUMERS, UNDOERS = (404, 404, 404, 403, 403, 409), (404, 404, 409, 403, 403, 403)
 SERVICES = (403, 403, 200, 403, 403, 403)
+OF_ALL = (403, 403, 403, 200, 403, 403)
+TOGETHER = {"data": {"pane": "approve", "pick": "{review} {run}"}}
 ROUTES = [
     Route("GET", "/health", ALL, is_open=True),
     Route("GET", "/sign-in", (401,) * 6, "code=guess", is_open=True),
@@ -76,6 +78,17 @@ ROUTES = [
     Route("POST", "/codec/encode", AUDITORS, body={"json": {"payloads": []}}),
     Route("GET", "/", ALL),
     Route("GET", "/runs", ALL),
+    Route("GET", "/search", ALL, "q=owners"),
+    Route("GET", "/api/search", ALL, "q=owners"),
+    Route("GET", "/decided", ALL),
+    *(
+        Route("GET", path, OF_ALL)
+        for path in ("/api/writes", "/writes", "/writes.csv", "/overview")
+    ),
+    Route("GET", "/conversation", (404, 404, 404, 200, 404, 200), "id={run}"),
+    Route("GET", "/reviews", INSIDERS, "pick={review}+{run}"),
+    Route("POST", "/reviews", (404, 404, 404, 200, None, 200), body=TOGETHER),
+    Route("POST", "/cancel", (404, 404, 404, 403, 403, None), RUN),
     Route("GET", "/run", INSIDERS, "id={run}"),
     Route("POST", "/resume", RESUMERS, RUN),
     Route("POST", "/undo", UNDOERS, RUN),

@@ -17,7 +17,7 @@ from stepwell.examples import SCENARIOS
 from stepwell.testing import call
 from tests.cli.test_web_ui import FLAGS
 from tests.console.test_mounting import host_app, listening
-from tests.helpers import COLLEAGUE, CUSTOMER, SUPPORT, Shop, agent, review_of, start
+from tests.helpers import COLLEAGUE, SUPPORT, Shop, agent, review_of, start
 from tests.writes.kit import as_told, keyed, refund
 
 pytestmark = pytest.mark.server
@@ -185,7 +185,7 @@ async def test_the_inbox_and_a_run_update_in_place(serve, browser):
     async with serve(shop.agent(), model=script) as client:
         first, second = await start(client), await start(client)
         one, two = await review_of(first), await review_of(second)
-        async with signed_in(browser, client, CUSTOMER) as page:
+        async with signed_in(browser, client, User(id="u1", roles=["auditor"])) as page:
             await expect(page.locator(".inbox li")).to_have_count(2)
             await page.locator(f"#{two.id} a").focus()
             await first.approve(one.id, reviewer=SUPPORT)

@@ -80,9 +80,9 @@ async def test_a_customer_gets_no_ref_no_withheld_result_and_no_unchecked_words(
         await run.result()
         own, audited = await shown(OWNER, "result"), await shown(AUDITOR, "result")
         stream = await http.get(f"/api/events?run={run.id}&offset=9", headers=bearer(*OWNER))
-    for secret in ("SECRET", "pay-1", "Done: charge"):
+    for secret in ("SECRET", "pay-1", "For the person who takes over"):
         assert secret in audited and secret not in own + stream.text
-    assert "Handed over by a" in own and "For the person who takes over" in audited
+    assert "Handed over by a" in own and "'summary': None" in own
 
 
 async def test_the_pages_tell_of_an_undo_that_is_left_to_a_person(serve):

@@ -120,7 +120,9 @@ async def test_a_form_that_cannot_be_read_keeps_what_was_typed_and_sends_nothing
         answer = await submit(web, page, "reject", comment="Fraud.", stop="on")
         assert "Rejected by r1" in words(answer)
         assert (await run.result()).status == "blocked"
-        assert "Why it stopped rejected" in words(await web.get("/run", params={"id": run.id}))
+        assert "Why it stopped Rejected by a reviewer" in words(
+            await web.get("/run", params={"id": run.id})
+        )
 
 
 async def test_an_edit_that_needs_more_approvals_leads_to_its_new_review(serve):
@@ -342,7 +344,7 @@ async def test_a_long_timeline_comes_in_pages_that_leave_nothing_out(serve, monk
 
 
 async def test_the_list_of_runs_filters_and_pages(serve, monkeypatch):
-    monkeypatch.setattr("stepwell.console.pages.routes.PAGE_SIZE", 2)
+    monkeypatch.setattr("stepwell.console.pages.list_routes.PAGE_SIZE", 2)
     async with (
         serve(agent(), model=lambda request: "Done.") as client,
         visitors(client, AUDITOR) as [web],

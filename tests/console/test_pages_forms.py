@@ -15,8 +15,9 @@ from pydantic import BaseModel
 
 from stepwell import tool
 from stepwell.console import pages
-from stepwell.console.pages import forms, hidden_characters, language, routes, timeline
-from stepwell.schemas import calls, events, reviews, spec, state
+from stepwell.console.pages import forms, hidden_characters, language, timeline
+from stepwell.schemas import audit, calls, events, result, reviews, spec, state
+from stepwell.store.store import STATUSES
 
 
 class Address(BaseModel):
@@ -62,7 +63,7 @@ def edited(label, text):
     ("label", "text", "change"),
     [
         ("name", " 007 ", {"name": " 007 "}),
-        ("name", "", {"name": ""}),
+        ("amount", "５９．９０", {"amount": "59.90"}),
         ("amount", " 12345678901234567890.10 ", {"amount": "12345678901234567890.10"}),
         ("weight", "0.1", {"weight": 0.1}),
         ("count", "9007199254740993", {"count": 9007199254740993}),
@@ -87,6 +88,7 @@ def test_an_edit_changes_one_value_exactly(label, text, change):
         ("amount", "1,200", "number"),
         ("amount", "NaN", "number"),
         ("amount", " ", "required"),
+        ("name", "", "required"),
         ("weight", "1e999", "digits"),
         ("weight", "0.12345678901234567890", "digits"),
         ("count", "1.5", "integer"),
@@ -164,7 +166,12 @@ def test_every_key_in_use_and_every_word_of_the_schemas_is_in_the_catalogue():
     used = set(re.findall(rf'"((?:{groups})\.[a-z_]*[a-z])"', source))
     assert len(used) > 100
     for group, words in {
-        "status": routes.STATUSES,
+        "status": STATUSES,
+        "stop": get_args(result.StopReason),
+        "advice": set(get_args(result.StopReason)) - {"answered"},
+        "outcome": audit.WRITE_OUTCOMES,
+        "aftermath": audit.WRITE_OUTCOMES,
+        "origin": get_args(reviews.Origin),
         "closure": get_args(reviews.Closure),
         "decision": reviews.DECISIONS,
         "observation": get_args(calls.ObservationStatus),

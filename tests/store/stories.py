@@ -20,6 +20,7 @@ from stepwell.store.audit import encoded
 
 DAWN = datetime(2025, 3, 1, tzinfo=UTC)
 DERIVED = ("events", "runs", "run_tools", "reviews", "review_roles", "blob_refs")
+DERIVED += ("search_terms", "write_log", "decisions")
 
 
 @dataclass

@@ -53,7 +53,7 @@ async def test_a_batch_takes_few_statements_however_many_runs_and_steps(store: S
                 writer.offer(story.run_id, story.step().events[-3:])
     finally:
         event.remove(Engine, "before_cursor_execute", note)
-    assert len(statements) == 5
+    assert len(statements) == 7
     assert [each.split()[0] for each in statements if " events" in each] == ["INSERT"]
     assert await sql(store, "SELECT count(*) FROM events") == [(100 * 4 + 1700 * 3,)]
 

@@ -45,6 +45,17 @@ class InMemoryClient(Client):
         await self._service.stored()
         return await super().runs(*args, **filters)
 
+    async def search(self, *args: Any, **filters: Any) -> Any:
+        await self._service.stored()
+        return await super().search(*args, **filters)
+
+    async def writes(self, **filters: Any) -> Any:
+        await self._service.stored()
+        return await super().writes(**filters)
+
+    async def _wait_for_the_store(self) -> None:
+        await self._service.stored()
+
     async def conversation(self, id: str) -> Any:
         await self._service.stored()
         return await super().conversation(id)
