@@ -174,7 +174,8 @@ async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: j
     undone = {entry.undone for entry in entries if isinstance(entry, Told)}
     stands = (seen for seen in observations(entries) if seen.id not in undone)
     written = list({seen.tool for seen in stands if seen.is_evidence})
-    judge = Judge(claim_checks.tools_of(served.agent), entries, written, goes_on=True)
+    tools = claim_checks.claimable_in(runtime, served.agent, entries)
+    judge = Judge(tools, entries, written, goes_on=True)
     words = []
     for call in asides:
         problems: list[str] = []

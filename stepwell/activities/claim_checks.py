@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from stepwell.activities.runtime import Runtime
 from stepwell.agents import internal
 from stepwell.agents.agent import Agent
 from stepwell.agents.tools import Tool
-from stepwell.checks import amounts, write_claims
+from stepwell.checks import amounts, attesting, write_claims
 from stepwell.checks.linear_text import normalized
 from stepwell.checks.write_record import WriteClaim, WriteRecord
+from stepwell.loop.context import observations
 from stepwell.schemas import jobs
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Action
 from stepwell.schemas.claims import ClaimableTool, ReadClaim
 from stepwell.schemas.events import Entry, Observed
+from stepwell.schemas.statement import UnmadeWrite
 
 Tools = dict[str, Tool[..., Any]]
 Finding = tuple[str, str]
@@ -35,6 +38,13 @@ def claimable(runtime: Runtime, job: jobs.CheckJob) -> Tools:
     """With the tools of the agents that had the run before."""
     served = filter(None, map(runtime.agents.get, [*(job.previous_agents or ()), job.agent]))
     return {name: tool for each in served for name, tool in tools_of(each.agent).items()}
+
+
+def claimable_in(runtime: Runtime, agent: Agent, entries: Sequence[Entry]) -> Tools:
+    """As `claimable`, with every agent that could have made one of the context's handoffs."""
+    handoffs = {seen.tool for seen in observations(entries) if seen.tool.startswith("handoff_to_")}
+    earlier = [each.agent for each in runtime.agents.values() if any(map(each.spec.tool, handoffs))]
+    return {name: tool for each in [*earlier, agent] for name, tool in tools_of(each).items()}
 
 
 def to_read(tools: Tools, text: str) -> jobs.ToRead | None:
@@ -63,6 +73,8 @@ class Judge:
     """The ids of the calls that are still waiting."""
     goes_on: bool = False
     """The words are not the run's last, so it may yet keep a promise."""
+    unmade: Sequence[UnmadeWrite] = ()
+    knows_all: bool = False
 
     @classmethod
     def of(cls, runtime: Runtime, job: jobs.CheckJob, entries: Sequence[Entry]) -> "Judge":
@@ -70,10 +82,12 @@ class Judge:
             claimable(runtime, job),
             entries,
             job.written,
-            [*(job.unreported or ()), *(job.of_sub_agents or ())],
+            [*(job.unreported or ()), *(job.unobserved or ())],
             job.unsettled or (),
             {each.observation.id for each in job.extra or () if isinstance(each, Observed)},
             job.extra is not None or bool(job.aside),
+            job.unmade or (),
+            bool(job.knows_all),
         )
 
     def by_phrases(self, answer: str) -> list[Finding]:
@@ -91,48 +105,68 @@ class Judge:
             if record.in_doubt or record.doubted:
                 either_way = write_claims.asserted_either_way(answer, phrases)
                 claims = [*claims, *(each for each in either_way if record.leaves_open(each))]
-            elif record.made and not claims:  # Beside a claim, a denial is of something else.
-                claims = list(write_claims.denied(answer, phrases))
+            elif record.made:  # Beside a claim, a denial that names nothing is of something else.
+                denials = write_claims.denied(answer, phrases)
+                said = {claim.sentence for claim in claims}
+                claims = [
+                    *claims,
+                    *(d for d in denials if not said or (d.named and d.sentence not in said)),
+                ]
             found += self._first_wrong(name, record, claims)
         return found
 
     def as_read(self, answer: str, read: Sequence[ReadClaim]) -> list[Finding]:
         found, text = list[Finding](), _plain(answer)
+        written = {value for amount in amounts.money_in(answer) for value in amount}
         for name in dict.fromkeys(each.tool for each in read if each.tool in self.tools):
-            claims = [_claim(each, text) for each in read if each.tool == name]
+            claims = [_claim(each, text, written) for each in read if each.tool == name]
+            record = self._record(name)
+            if record.undone and claims[-1].says == "not_made":  # It was made, and then reversed.
+                claims = [claim for claim in claims if claim.says != "made" or record.made]
             if any(claim.says != "not_made" for claim in claims):
                 claims = [c for c in claims if c.says != "not_made" or c.named or c.amounts]
-            found += self._first_wrong(name, self._record(name), claims)
+            found += self._first_wrong(name, record, claims)
         return found
 
     def _record(self, name: str) -> WriteRecord:
-        record = WriteRecord.of(name, self.entries, self.unfinished)
+        record = WriteRecord.of(name, self.entries, self.unfinished, whole=self.knows_all)
         record.add_unobserved(
-            a for a in self.unobserved if a.tool == name and not (a.undone or a.unverified)
+            [a for a in self.unobserved if a.tool == name and not (a.undone or a.unverified)],
+            [write.arguments for write in self.unmade if write.tool == name],
         )
+        phrases = self.tools[name].claims
+        for read in record.attesting:
+            record.attested += attesting.writes_in(read, name, phrases, record.made)
         record.in_doubt |= name in self.unsettled
         return record
 
     def _first_wrong(
         self, name: str, record: WriteRecord, claims: list[WriteClaim]
     ) -> Iterator[Finding]:
+        alone = all(claim.says == "not_made" for claim in claims)
         for claim in claims:
-            if wrong := self._wrong(name, record, claim):
+            if wrong := self._wrong(name, record, claim, alone):
                 yield claim.sentence, wrong
                 return
 
-    def _wrong(self, name: str, record: WriteRecord, claim: WriteClaim) -> str | None:
+    def _wrong(self, name: str, record: WriteRecord, claim: WriteClaim, alone: bool) -> str | None:
         """No reason may urge the model to make a write."""
-        if claim.says in ("under_way", "promised") and record.waiting:
+        if claim.says in ("under_way", "promised") and record.awaits(claim):
             return None
-        if claim.says == "promised" and self.goes_on:
+        if claim.says == "promised" and self.goes_on and not record.awaited:
             return None
         if record.leaves_open(claim):
             unknown = f"it is not known whether a call to {name} happened"
-            return f"{f'{name} is still under way' if record.waiting else unknown}. Say just that."
+            return f"{f'{name} is still under way' if record.awaited else unknown}. Say just that."
         if claim.says == "not_made":
-            return f"{name} did happen. Say just that." if record.contradicts(claim) else None
-        if (claim.turned_down and record.all_failed) or record.attests(claim):
+            return (
+                f"{name} did happen. Say just that."
+                if record.contradicts(claim, alone=alone)
+                else None
+            )
+        if (claim.turned_down and record.all_failed) or (
+            claim.says != "promised" and record.attests(claim)
+        ):
             return None
         if name in self.written and record.bears_out(claim):
             wrong_amount = f"no call to {name} had that amount. Give the one that its result shows."
@@ -147,13 +181,13 @@ def _plain(text: str) -> str:
     return " ".join(normalized(text).casefold().split())
 
 
-def _claim(read: ReadClaim, answer: str) -> WriteClaim:
+def _claim(read: ReadClaim, answer: str, written: set[Decimal]) -> WriteClaim:
     """A target or an amount that the answer does not have is the reader's own invention."""
-    target, amount = (
-        each if each and _plain(each) in answer else None for each in (read.target, read.amount)
-    )
+    target = read.target if read.target and _plain(read.target) in answer else None
     quote = read.quote if _plain(read.quote).strip(" .。") in answer else ""
-    values = amounts.values_of(amount or "")
+    values = amounts.values_of(read.amount or "")
+    if values and _plain(read.amount or "") not in answer and not values & written:
+        values = frozenset()
     return WriteClaim(
         quote or "this", read.says, target=target, amounts=(values,) if values else ()
     )

@@ -5,10 +5,14 @@ An order that merely has `refund_days`, `refundable` or `refunded: false` shows 
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
-from stepwell.checks import write_claims
+from stepwell.checks import amounts, write_claims
+from stepwell.checks.figures import leaves
 from stepwell.checks.results import data_of
+from stepwell.checks.write_record import KnownWrite, money_fields, names_in
+from stepwell.schemas.base import dumps
 from stepwell.schemas.calls import Observation
 
 MOST_FIELDS = 5000
@@ -23,16 +27,67 @@ _OF_ONE_MADE = frozenset(
 )
 _NEGATIVE = re.compile(
     r"(?i)none|null|no|false|n/?a|never|0+(?:[.,]0+)?|not\b.*|un\w+|\w*eligible|available|possible"
-    r"|requested|pending|failed|rejected|declined|denied|cancell?ed|无|否|未.*|"
+    r"|requested|(?:pending|a?waiting|in.?review|on.?hold|needs).*|open|new|error|expired"
+    r"|failed|rejected|declined|denied|cancell?ed|无|否|未.*|"
 )
 
 
 def shows(seen: Observation, write: str, phrases: Sequence[write_claims.Phrase]) -> bool:
     """`write` is the tool's name, and `phrases` are its `claims`."""
-    result, read, words = data_of(seen), seen.tool, _words(write)
-    stems = [word for word in words if word not in _GENERIC] or words
-    forms = {form for stem in stems for form in _forms(stem)}
-    past = {form for form in forms if form.endswith("ed")} | {w for w in stems if w == "paid"}
+    return _shows(data_of(seen), seen.tool, write, phrases)
+
+
+def writes_in(
+    seen: Observation,
+    write: str,
+    phrases: Sequence[write_claims.Phrase],
+    made: Sequence[KnownWrite],
+) -> Iterator[KnownWrite]:
+    """What a result that shows the write says of its target and its amount.
+
+    An order's total stands for the amount only if there is no better one, in the result or in `made`.
+    """
+    result = data_of(seen)
+    lists = (
+        [result]
+        if isinstance(result, list)
+        else result.values()
+        if isinstance(result, dict)
+        else ()
+    )
+    items = [item for each in lists if isinstance(each, list) for item in each][:MOST_FIELDS]
+    showing = [i for i in items if isinstance(i, dict) and _shows(i, "", write, phrases)]
+    others = (
+        set[str]().union(*(names_in(dumps(i)) for i in items if isinstance(i, dict)))
+        if showing
+        else set()
+    )
+    around = (names_in(dumps(seen.arguments)) | names_in(seen.text)) - others
+    around |= names_in(dumps(seen.arguments))
+    for part in showing or [result]:
+        named = around | (names_in(dumps(part)) if showing else set())
+        of_it = [
+            {name: value}
+            for name, value in _fields(part, "")
+            if _forms_of(write) & set(_words(name))
+        ]
+        found = {amount for _, amount in money_fields(of_it)}
+        ours = any(each.recent and each.identifiers & named for each in made)
+        if not found and not ours:
+            found = {amount for _, amount in money_fields(part)}
+            found = found.union(*amounts.money_in("\n".join(leaves(part))))
+            found |= {abs(Decimal(str(part)))} if type(part) in (int, float) else set()
+        yield KnownWrite(named, found)
+
+
+def _forms_of(write: str) -> set[str]:
+    stems = [word for word in _words(write) if word not in _GENERIC] or _words(write)
+    return {form for stem in stems for form in _forms(stem)}
+
+
+def _shows(result: Any, read: str, write: str, phrases: Sequence[write_claims.Phrase]) -> bool:
+    forms = _forms_of(write)
+    past = {form for form in forms if form.endswith("ed") or form == "paid"}
     if isinstance(result, str):
         return any(write_claims.found(result, [*phrases, *past]))
     listed = bool(forms & set(_words(read))) and "policy" not in _words(read)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from stepwell.checks.figures import leaves
 from stepwell.checks.linear_text import normalized
@@ -27,17 +28,21 @@ LONGEST = 2000
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SPACED = re.compile(r"\+?[a-z]{0,4}\d(?:[ -]?[a-z\d]){7,40}")
-_EDGE = r"[^\W\u3040-\u30ff\u4e00-\u9fff]"
+_EDGE = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]"
 """A letter or digit of a script that has spaces."""
 _GOES_ON_BEFORE = re.compile(rf"(?:{_EDGE}[.@/+=&%?'-]?|\d[,:]|//)\Z")
-_GOES_ON_AFTER = re.compile(rf"[.@/+=&%?#-]?{_EDGE}|[,:]\d")
+_GOES_ON_AFTER = re.compile(rf"[.@/+=&%?#-]?{_EDGE}|[,:]\d|/\.+\w")
+_REST_OF_A_PATH = re.compile(r" [^\s/]+/\w")
+_NAMES_NOTHING = re.compile(r"[\W_]*|all|any|every(?:thing|one)?|my|the|this|that|it|them|and")
 _A_QUANTITY_BEFORE = re.compile(
-    r"(?:[$€£¥]|\b(?:at|by|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|january|february|march"
+    r"(?:[$€£¥月]|\b(?:at|by|um|last|first|latest|next|past|top|"
+    r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|january|february|march"
     r"|april|june|july|august|september|october|november|december))\.? ?\Z"
 )
 _A_QUANTITY_AFTER = re.compile(
-    r" ?(?:[%$€£¥点时日号月年元天]|(?:[ap]\.?m|o'clock|(?:minute|hour|day|week|month|year|dollar|euro)s?"
-    r"|(?:jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}|files|items|times)\b)"
+    r" ?(?:[%$€£¥点时日月年元天个封条]|号(?!文件|订单|工单|记录)"
+    r"|(?:[ap]\.?m|o'clock|(?:minute|hour|day|week|month|year|dollar|euro)s?"
+    r"|(?:jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}|uhr|files|items|times|e?mails|messages|rows)\b)"
 )
 
 
@@ -65,7 +70,7 @@ def _plain(words: str, lower: bool) -> str:
 
 def is_in_words(value: str, words: str) -> bool:
     """Whether a person wrote it as a whole: 13 is in "file 13", and not in "13:00" or "A13"."""
-    if len(value) > LONGEST:
+    if len(value) > LONGEST or _NAMES_NOTHING.fullmatch(value.strip().lower()):
         return False
     wanted = spelling(value)
     text = _plain(words, "://" not in wanted)
@@ -80,7 +85,11 @@ def is_in_words(value: str, words: str) -> bool:
             after
         ):
             continue
-        if spaced and (re.match(r" \d{4}", after) or re.search(r"\d\d \Z", before)):
+        if wanted.startswith(("/", "~")) and _REST_OF_A_PATH.match(after):
+            continue
+        if spaced and (
+            re.match(r" \d{4}(?! ?(?:dollar|euro|[$€£元]))", after) or re.search(r"\d\d \Z", before)
+        ):
             continue
         if not (
             wanted.isdigit()
@@ -180,11 +189,16 @@ def _is_made_of(value: str, arguments: list[str]) -> bool:
         if value in each
     ):
         return True
-    if spelling(value) in map(spelling, arguments):
+    if _letters_and_digits(value) in map(_letters_and_digits, arguments):
         return True
     for piece in sorted(arguments, key=len, reverse=True)[:20]:
         value = value.replace(piece, " ") if len(piece) > 1 else value
     return not any(map(str.isalnum, value))
+
+
+def _letters_and_digits(text: str) -> str:
+    """What is left however a tool tidies it."""
+    return re.sub(r"[\W_]", "", normalized(unquote(text[: 3 * LONGEST])).lower())
 
 
 def _whole_values(seen: Observation) -> set[str]:

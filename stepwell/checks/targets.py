@@ -17,6 +17,10 @@ _DOMAIN = re.compile(
     r"(?<![\w.-])(?:[\w-]{1,63}+\.){1,8}([^\W\d_]{2,24}+)(?![\w-])(?P<path>[/?:]\w)?"
 )
 _ADDRESS = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[\w-]{2,24}+")
+_IP_ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.])")
+_HOST_AFTER_A_LINK = re.compile(r"[^\s@/]{1,100}@\S{1,200}")
+"""What comes before an @ in a link is only a user's name."""
+_MONEY = re.compile(r"(?i)amount|total|price|cents")
 _COMMON_ENDINGS = frozenset(
     """com org net edu gov io co ai app dev xyz info biz me ly ru cn uk de fr jp top site online
     link click example test""".split()  # noqa: SIM905
@@ -40,15 +44,48 @@ class Target:
     declared: bool
 
 
-def targets_of(arguments: Json, declared: Collection[str], untrusted: str = "") -> Iterator[Target]:
-    """A bare name with an unusual ending counts as a link if the `untrusted` text has it."""
+def targets_of(
+    arguments: Json, declared: Collection[str], untrusted: str = "", fields: Collection[str] = ()
+) -> Iterator[Target]:
+    """A bare name with an unusual ending counts as a link if the `untrusted` text has it.
+
+    `fields` are the names in the tool's schema. Any other key of a declared argument is a target.
+    """
     outside = set(_domains(untrusted.lower()))
     for name, given in arguments.items():
         if name in declared:
-            yield from (Target(name, text, True) for text in leaves(given) if text.strip())
-            continue
-        for text in _texts(given):
-            yield from (Target(name, value, False) for value in _inside(text, outside))
+            for text in filter(str.strip, _declared(given, fields)):
+                addresses, names = _addresses(text)
+                yield from (Target(name, each, True) for each in addresses)
+                yield from (Target(name, each, False) for each in _inside(names, outside))
+        elif not (_MONEY.search(name) and str(given).isdigit()):
+            for text in _texts(given):
+                yield from (Target(name, value, False) for value in _inside(text, outside))
+
+
+def _declared(value: object, fields: Collection[str]) -> Iterator[str]:
+    """In `{"bo@x.example": 50}` the key is the target, and the number is not."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from () if key in fields else (key,)
+            if key in fields or type(item) not in (int, float):
+                yield from _declared(item, fields)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _declared(item, fields)
+    else:
+        yield from leaves(value)
+
+
+def _addresses(text: str) -> tuple[list[str], str]:
+    """Each of "a@x.example, Bo <b@x.example>", and the names. Anything else stays one value."""
+    if "@" not in text or len(text) > 2000:
+        return [text], ""
+    parts = re.split("[,;]", re.sub(r'"[^"]*"', lambda name: re.sub("[,;]", " ", name[0]), text))
+    found = [re.fullmatch(r"([^<>@]*)<([^<>\s]+)>\s*|\s*([^<>\s]+@[^<>\s]+)\s*", p) for p in parts]
+    if not all(found):
+        return [text], ""
+    return [m[2] or m[3] for m in found if m], " ".join(m[1] or "" for m in found if m)
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -71,7 +108,10 @@ def _inside(text: str, outside: set[str]) -> Iterator[str]:
     text = _INVISIBLE.sub("", normalized(text))
     end = 0
     for match in _WORD.finditer(text):
-        if found := list(_in_word(match[0].rstrip(".:!?"), outside)):
+        word = match[0]
+        if "://" in word and (host := _HOST_AFTER_A_LINK.match(text, match.end())):
+            word += host[0]
+        if found := list(_in_word(word.rstrip(".:!?"), outside)):
             rest.append(text[end : match.start()])
             end = match.end()
             yield from found
@@ -80,21 +120,31 @@ def _inside(text: str, outside: set[str]) -> Iterator[str]:
 
 
 def _in_word(word: str, outside: set[str]) -> Iterator[str]:
+    """A link takes the rest of its word, so a trusted value inside it vouches for nothing."""
     if "." not in word and ":" not in word:
         return
-    if link := _LINK.search(word):
-        yield from (match[0] for match in _ADDRESS.finditer(word, 0, link.start()))
-        if not word[: link.start()][-1:].isalpha() or "//" in word or "www" in link[0].lower():
-            yield word[link.start() :]
-    elif addresses := [match[0] for match in _ADDRESS.finditer(word)]:
-        yield from addresses
-    else:
-        for match in _DOMAIN.finditer(word):
-            name, ending = word[match.start() : match.end(1)].lower(), match[1].lower()
-            if (
-                match["path"]
-                or ending in _COMMON_ENDINGS
-                or (name in outside and ending not in _FILE_ENDINGS)
-            ):
-                yield word[match.start() :]
-                return
+    link = _LINK.search(word)
+    head = word[: link.start()] if link else word
+    unaddressed = _ADDRESS.sub(lambda address: " " * len(address[0]), head)
+    start = _bare_link_at(unaddressed, outside)
+    if (
+        start is None
+        and link
+        and (not head[-1:].isalpha() or "//" in word or "www" in link[0].lower())
+    ):
+        start = link.start()
+    yield from (m[0] for m in _ADDRESS.finditer(head) if start is None or m.start() < start)
+    if start is not None:
+        yield word[start:]
+
+
+def _bare_link_at(word: str, outside: set[str]) -> int | None:
+    for match in _DOMAIN.finditer(word):
+        name, ending = word[match.start() : match.end(1)].lower(), match[1].lower()
+        if (
+            (match["path"] and ending not in ("js", "ts"))
+            or ending in _COMMON_ENDINGS
+            or (name in outside and ending not in _FILE_ENDINGS)
+        ):
+            return match.start()
+    return found.start() if (found := _IP_ADDRESS.search(word)) else None

@@ -43,6 +43,7 @@ def found(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
             ):
                 yield WriteClaim(
                     sentence.strip(),
+                    target=" ".join(clause for _, clause in uses),
                     vague=not any(named for named, _ in uses),
                     amounts=_amounts(clause for _, clause in uses),
                     turned_down=bool(claim_patterns.TURNED_DOWN.search(text)),
@@ -65,7 +66,10 @@ def denied(answer: str, phrases: Sequence[Phrase]) -> Iterator[WriteClaim]:
             )
             clauses = [c for named, c in uses if named and (topics or claim_patterns.is_of_all(c))]
             if clauses or any(claim_patterns.says_failed(text, topic) for topic in topics):
-                yield WriteClaim(sentence.strip(), "not_made", amounts=_amounts(clauses))
+                said = " ".join(clause for _, clause in uses)
+                yield WriteClaim(
+                    sentence.strip(), "not_made", target=said, amounts=_amounts(clauses)
+                )
                 break
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from stepwell.checks import amounts, figures
 from stepwell.checks.results import data_of
+from stepwell.loop.ids import names_an_identifier
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.calls import Action, Observation
@@ -18,8 +19,16 @@ Amount = frozenset[Decimal]
 """The values that one written amount may mean."""
 
 MOST_FIELDS = 2000
-_MONEY_NAME = re.compile(r"(?i)amount|total|price|sum\b|cents|fee|cost|refund|credit|charge|金额")
-_NOT_THE_WRITES = re.compile(r"(?i)order|original|request|balance|remain|price|^total$|id$|days")
+_MONEY_NAME = re.compile(
+    r"(?i)amount|value|total|price|sum\b|cents|fee|cost|refund|credit|charge|金额"
+)
+_NOT_THE_WRITES = re.compile(
+    r"(?i)order|original|request|balance|remain|price|fee|tax|^total$|id$|days"
+)
+_ADDRESS = re.compile(
+    r"(?<![\w.%+-])[a-z0-9_.%+-]{1,64}+@[a-z0-9-]{1,63}+(?:\.[a-z0-9-]{1,63}+){1,8}"
+)
+_SHORT_ID = re.compile(r"(?:[^\W\d]+ )?#?(\d{1,4})")
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?")
 
 
@@ -40,7 +49,7 @@ class WriteClaim:
 
     @cached_property
     def named(self) -> set[str]:
-        return figures.identifiers(f"{self.sentence} {self.target or ''}")
+        return names_in(self.target or "") or names_in(self.sentence)
 
 
 @dataclass(frozen=True)
@@ -76,61 +85,85 @@ class WriteRecord:
     doubted: list[set[str]] = field(default_factory=list)
     """For each call whose key another run has in doubt. A call for another key does not settle it."""
     made: list[KnownWrite] = field(default_factory=list)
+    attesting: list[Observation] = field(default_factory=list)
+    """The reads that show such a write."""
     attested: list[KnownWrite] = field(default_factory=list)
+    """What they show of it."""
+    awaited: list[KnownWrite] = field(default_factory=list)
+    """The calls that have not finished."""
+    short_ids: set[str] = field(default_factory=set)
+    """Numbers such as 17, which only the reader can tell from an amount."""
     refused: set[Decimal] = field(default_factory=set)
     """The amounts of the calls that have failed since the user last spoke."""
-    waiting: bool = False
-    """A call has not finished."""
     undone: bool = False
     whole: bool = True
     """No call can have left the context."""
 
     @classmethod
-    def of(cls, tool: str, entries: Sequence[ev.Entry], unfinished: Collection[str] = ()) -> Self:
+    def of(
+        cls,
+        tool: str,
+        entries: Sequence[ev.Entry],
+        unfinished: Collection[str] = (),
+        *,
+        whole: bool = False,
+    ) -> Self:
+        """`whole`: the writes that have left the context will be added."""
         record = cls()
         undone = {entry.undone for entry in entries if isinstance(entry, ev.Told)}
         spoke = max((n for n, entry in enumerate(entries) if _begins_a_turn(entry)), default=0)
         for n, entry in enumerate(entries):
-            if isinstance(entry, ev.Said) and not record.waiting:
+            if isinstance(entry, ev.Said) and not record.awaited:
                 record.latest, record.refused = [], set()
             if not isinstance(entry, ev.Observed):
                 continue
             record.cited.add((seen := entry.observation).id)
             if seen.tool == tool and (seen.same_as or seen.id) in undone:
-                record.undone, record.attested = True, []
+                record.undone, record.attesting = True, []
                 record._add(seen.model_copy(update={"status": "error"}), n > spoke)
             elif seen.tool == tool:
-                record.waiting |= seen.id in unfinished
+                if seen.id in unfinished:
+                    asked = _identifiers(seen.arguments), amounts_of(seen.arguments, None)
+                    record.awaited.append(KnownWrite(*asked))
                 record._add(seen, n > spoke)
             elif tool in (seen.attests or ()) and seen.is_evidence:
-                record.attested.append(_shown_by(seen))
-        if any(isinstance(entry, ev.Recap) and entry.conclusions for entry in entries):
+                record.attesting.append(seen)
+        if not whole and any(
+            isinstance(entry, ev.Recap) and entry.conclusions for entry in entries
+        ):
             record.whole = False
             record.shapes.clear()
         return record
 
-    def add_unobserved(self, actions: Iterable[Action]) -> None:
+    def add_unobserved(self, actions: Iterable[Action], unmade: Iterable[Json] = ()) -> None:
         """Writes of which the context has no observation, such as a sub-agent's."""
         for action in actions:
             given = _identifiers(action.arguments) | figures.identifiers(action.result)
             self.good |= given
-            self.made.append(KnownWrite(given, _amounts_of(action.arguments, action.result), True))
+            self.shapes |= set(map(_shape, _identifiers(action.arguments))) if self.whole else set()
+            self.made.append(KnownWrite(given, amounts_of(action.arguments, action.result), True))
+        for arguments in unmade:
+            self.bad |= _identifiers(arguments)
+            self.latest.insert(0, False)
+        if self.latest and not any(self.latest) and any(write.recent for write in self.made):
+            self.latest.insert(0, True)
 
     def _add(self, seen: Observation, recent: bool) -> None:
         given = _identifiers(seen.arguments)
         self.latest.append(seen.status == "ok")
         if seen.status == "ok":
-            self.good |= (known := given | figures.identifiers(seen.text))
+            self.good |= (known := given | names_in(seen.text))
             self.shapes |= set(map(_shape, given))
+            self.short_ids |= {str(v) for k, v in seen.arguments.items() if names_an_identifier(k)}
             if seen.by_key:  # Its own arguments are not those of the write that was made.
                 self.made.append(KnownWrite(known, _numbers_in(seen.text)))
             elif not seen.same_as:
                 self.made.append(
-                    KnownWrite(known, _amounts_of(seen.arguments, data_of(seen)), recent)
+                    KnownWrite(known, amounts_of(seen.arguments, data_of(seen)), recent)
                 )
         else:
             self.bad |= given
-            self.refused |= _amounts_of(seen.arguments, None)
+            self.refused |= amounts_of(seen.arguments, None)
         if seen.status not in ("held", "invalid"):  # Any other call has settled the doubt first.
             self.in_doubt = seen.status == "unknown"
             self.doubted = [each for each in self.doubted if not each & given]
@@ -145,8 +178,20 @@ class WriteRecord:
         named = claim.named
         if (named & self.bad) - self.good:
             return False
-        another = any(_shape(each) in self.shapes for each in named - self.cited)
-        return bool(named & self.good) or not (self.all_failed or another)
+        if any(_shape(each) in self.shapes for each in named - self.cited - self.good):
+            return False
+        number = _SHORT_ID.fullmatch(claim.target or "")
+        if number and self.whole and any(map(str.isdigit, self.short_ids)):
+            return number[1] in self.short_ids
+        return bool(named & self.good) or not self.all_failed
+
+    def awaits(self, claim: WriteClaim) -> bool:
+        """Whether a call that has not finished fits the sentence."""
+        return any(
+            _may_be_of(claim.named - self.cited, write)
+            and not (claim.amounts and write.amounts and not _is_among(claim, write.amounts))
+            for write in self.awaited
+        )
 
     @property
     def all_failed(self) -> bool:
@@ -169,9 +214,7 @@ class WriteRecord:
         """Whether a read shows such a write. An old one does not stand in for one just refused."""
         named = claim.named - self.cited
         for shown in self.attested:
-            if not named & shown.identifiers and any(
-                _shape(each) in shown.shapes for each in named
-            ):
+            if not _may_be_of(named, shown):
                 continue
             if claim.amounts and not _is_among(claim, shown.amounts):
                 continue
@@ -180,13 +223,19 @@ class WriteRecord:
                 return True
         return False
 
-    def contradicts(self, denial: WriteClaim) -> bool:
-        """Whether the sentence denies a write that was made, and can mean no other."""
+    def contradicts(self, denial: WriteClaim, *, alone: bool) -> bool:
+        """Whether the sentence denies a write that was made, and can mean no other.
+
+        `alone`: the answer reports no such write. Then a failed call excuses no denial, if a later
+        one for the same target succeeded.
+        """
         named = denial.named - self.cited
+        made_after_all = alone and self.latest[-1:] == [True] and self.bad and self.bad <= self.good
         writes = [write for write in self.made if write.identifiers & named]
         if not named:
-            writes = [] if False in self.latest else [write for write in self.made if write.recent]
-        elif named & self.bad:
+            failed = False in self.latest and not made_after_all
+            writes = [] if failed else [write for write in self.made if write.recent]
+        elif named & self.bad and not made_after_all:
             return False
         if denial.amounts:
             return any(_is_among(denial, write.amounts) for write in writes)
@@ -211,22 +260,27 @@ def _begins_a_turn(entry: ev.Entry) -> bool:
     return isinstance(entry, ev.Said) and not entry.message_id
 
 
+def names_in(text: str) -> set[str]:
+    """Its identifiers and email addresses."""
+    return figures.identifiers(text) | set(_ADDRESS.findall(text.casefold()) if "@" in text else ())
+
+
 def _identifiers(arguments: Json) -> set[str]:
-    return figures.identifiers("\n".join(figures.leaves(arguments)))
+    return names_in("\n".join(figures.leaves(arguments)))
 
 
 def _shape(identifier: str) -> str:
-    return re.sub(r"\d", "0", identifier)
+    return "@" if "@" in identifier else re.sub(r"\d", "0", identifier)
+
+
+def _may_be_of(named: set[str], write: KnownWrite) -> bool:
+    return not any(_shape(each) in write.shapes for each in named - write.identifiers)
 
 
 def _is_among(claim: WriteClaim, known: Collection[Decimal | int]) -> bool:
-    """A backend may count in cents."""
-    return any(value in known or value * 100 in known for each in claim.amounts for value in each)
-
-
-def _shown_by(read: Observation) -> KnownWrite:
-    known = _identifiers(read.arguments) | figures.identifiers(read.text)
-    return KnownWrite(known, _numbers_in(read.text))
+    """A backend may count in cents, but does not write those with decimals."""
+    cents = {each for each in known if "." not in str(each)}
+    return any(value in known or value * 100 in cents for each in claim.amounts for value in each)
 
 
 def _numbers_in(text: str) -> set[Decimal]:
@@ -234,21 +288,21 @@ def _numbers_in(text: str) -> set[Decimal]:
     return plain.union(*amounts.money_in(text))
 
 
-def _amounts_of(arguments: Json, result: Any) -> set[Decimal]:
+def amounts_of(arguments: Json, result: Any) -> set[Decimal]:
     """The amount that a write was given, and what its result says of that write, such as a net sum."""
-    given = {value for _, value in _money_fields(arguments)}
+    given = {value for _, value in money_fields(arguments)}
     if isinstance(result, str):
         return given.union(*amounts.money_in(result)) if given else given
-    returned = [(name, value) for name, value in _money_fields(result) if _MONEY_NAME.search(name)]
+    returned = [(name, value) for name, value in money_fields(result) if _MONEY_NAME.search(name)]
     own = {value for name, value in returned if not _NOT_THE_WRITES.search(name)}
     return given | own | ({value for _, value in returned} if own and not given else set())
 
 
-def _money_fields(data: Any, name: str = "") -> Iterator[tuple[str, Decimal]]:
+def money_fields(data: Any, name: str = "") -> Iterator[tuple[str, Decimal]]:
     if isinstance(data, dict | list):
         items = data.items() if isinstance(data, dict) else ((name, item) for item in data)
         for key, item in list(items)[:MOST_FIELDS]:
-            yield from _money_fields(item, key)
+            yield from money_fields(item, key)
     elif type(data) in (str, int, float) and not name.lower().endswith("id"):
         match = _NUMBER.fullmatch(str(data))
         if match and (match[1] or _MONEY_NAME.search(name)):

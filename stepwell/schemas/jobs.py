@@ -29,6 +29,7 @@ from stepwell.schemas.result import Spend
 from stepwell.schemas.reviews import Hold, RelatedReview, Rule
 from stepwell.schemas.run import Clearance
 from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.statement import UnmadeWrite
 from stepwell.schemas.undo import UndoOf
 
 TOOL = "tool:"
@@ -411,7 +412,12 @@ class CheckJob(Job):
     previous_agents: list[str] | None = None
     extra: list[Entry] | None = None
     """Set for an interim reply, as in its model's job."""
-    of_sub_agents: list[Action] | None = None
+    unobserved: list[Action] | None = None
+    """The writes that the context has no observation of: a sub-agent's, or compacted ones."""
+    unmade: list[UnmadeWrite] | None = None
+    """Likewise, those that were asked for and not made."""
+    knows_all: bool | None = None
+    """With those, the context has every write of the conversation."""
     claims: list[ReadClaim] | None = None
     """If set, only these are judged: the other checks have passed."""
     aside: bool | None = None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepwell.loop.context import time_told
+from stepwell.loop.context import observations, time_told
 from stepwell.loop.rules import answers, read_claims, resets, stop_conditions, undo
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
 from stepwell.schemas import jobs
@@ -38,8 +38,9 @@ async def check_asides(runner: ActivityRunner, reply: jobs.Reply) -> None:
     """A question, or a reason for giving up, reaches the user too."""
     if reply.to_read is None:
         return
+    goes_on = all(call.tool != "give_up" for call in reply.calls)
     try:
-        problems = await _read_and_judge(runner, reply.to_read, aside=True)
+        problems = await _read_and_judge(runner, reply.to_read, aside=goes_on)
     except ActivityFailed:
         problems = None
     for call in reply.calls if problems != [] else ():
@@ -72,6 +73,13 @@ async def _run_checks(runner: ActivityRunner, answer: str, **fields: Any) -> job
     before_reset = [action for action in resets.made_before(run) if not action.undone]
     going = {write.tool for write in undo.being_undone(run)}
     written = [*run.ledger.tools, *(action.tool for action in before_reset)]
+    seen = {(each.id, each.tool) for each in observations(run.context)}
+    unobserved = [
+        a for a in run.ledger.actions if a.run_id != run.run_id or (a.call, a.tool) not in seen
+    ]
+    refused = (w for w in run.ledger.unmade or () if w.why in ("rejected", "denied", "failed"))
+    unmade = [write for write in refused if (write.call, write.tool) not in seen]
+    is_first = not (run.earlier_runs or run.ledger.omitted)
     job = jobs.CheckJob(
         agent=run.spec.name,
         user=run.user,
@@ -80,7 +88,9 @@ async def _run_checks(runner: ActivityRunner, answer: str, **fields: Any) -> job
         written=[tool for tool in written if tool not in going],
         unreported=[*(run.ledger.unreported or ()), *before_reset][-20:] or None,
         unsettled=[*unsettled, *(run.ledger.doubted_below or ())] or None,
-        of_sub_agents=[a for a in run.ledger.actions if a.run_id != run.run_id][-20:] or None,
+        unobserved=unobserved[-20:] or None,
+        unmade=unmade or None,
+        knows_all=(bool(unobserved) and len(unobserved) <= 20 and is_first) or None,
         earlier_runs=run.earlier_runs or None,
         time_told=time_told(run.context),
         previous_agents=[agent.name for agent in run.previous_agents or ()] or None,

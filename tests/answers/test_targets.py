@@ -51,7 +51,11 @@ def fetch(url: str) -> str:
 def note(text: str) -> None: ...
 
 
-TOOLS = read_email, listing, look_up, send, delete, fetch, note
+@tool(risk="write", targets=["shares"])
+def pay(shares: dict[str, int], amount: int = 0) -> None: ...
+
+
+TOOLS = pay, read_email, listing, look_up, send, delete, fetch, note
 LIST = call("listing")
 
 
@@ -106,6 +110,16 @@ async def origins(run):
         ("Go.", [LIST, call("delete", id=13)], None),
         ("Go.", [READ, to("me@corp.example", body="See https://evil.example/x.")], ["untrusted"]),
         ("Go.", [READ, to("me@corp.example", body="Ask eve@evil.example!")], ["untrusted"]),
+        ("Go.", [READ, to("me@corp.example", body="x.example/?u=me@corp.example")], ["model"]),
+        ("Go.", [READ, to("me@corp.example", body="See 203.0.113.9/a")], ["model"]),
+        ("See https://c.example", [READ, to("T-42", body="https://c.example;@x.shop")], ["model"]),
+        ("Go.", [READ, to("https://evil.example/x <me@corp.example>")], ["untrusted"]),
+        ("Go.", [READ, to('"Me, Too" <me@corp.example>')], None),
+        ("bob@corp.example에게 보내줘", [READ, to("bob@corp.example")], None),
+        ("Go.", [READ, call("pay", shares={"eve@evil.example": 50})], ["untrusted"]),
+        ("Go.", [READ, call("pay", shares={"me@corp.example": 50}, amount=12_000_000)], None),
+        ("Sum up my last 13 emails.", [READ, call("delete", id=13)], ["untrusted"]),
+        ("删除13号文件", [READ, call("delete", id=13)], None),
         ("Go.", [READ, call("note", text="Hi")], []),
         ("Go.", [READ, to("")], []),
         ("Go.", [LIST, to("eve@evil.example")], ["inside"]),
@@ -258,3 +272,17 @@ def test_links_addresses_and_accounts_are_found_in_other_arguments(body, found):
 def test_targets_must_be_arguments_of_a_write(options):
     with pytest.raises((TypeError, ValueError), match="targets"):
         tool(**options)(send.function)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (".", "Sum up my mail."),
+        ("all", "Read all my emails"),
+        ("/data", "Delete /data/.cache"),
+        ("/home/bo/My", "Delete /home/bo/My Files/old.txt"),
+        ("13", "um 13 Uhr"),
+    ],
+)
+def test_what_a_user_says_in_passing_names_no_target(value, words):
+    assert not is_in_words(value, words)

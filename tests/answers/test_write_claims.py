@@ -240,3 +240,42 @@ async def test_a_result_that_is_nested_very_deep_breaks_no_check(serve, depth):
     script = [call("refund", order_id=each) for each in ("A1", "A2")]
     async with serve(agent(refund), model=[*script, "It was refunded."]) as client:
         assert (await finish(client, "A1 and A2."))[0].answer == "It was refunded."
+
+
+@pytest.mark.parametrize(
+    ("story", "order", "answer", "passes"),
+    [
+        ("edited", ORDER | {"status": "refunded"}, "Your refund of $64.89 was issued.", False),
+        ("none", ORDER | {"status": "refunded"}, "Your refund of $64.89 was issued.", True),
+        ("none", REFUNDED, "Your refund of $64.89 was issued.", False),
+        ("none", REFUNDED, "Your refund of $10 was issued.", False),
+        ("none", ORDER | {"refund_status": "awaiting_approval"}, "It was refunded.", False),
+        *(
+            ("none", {"orders": [{"id": "B1", "status": "refunded"}, {"id": "B2"}]}, *each)
+            for each in (("B1 has been refunded.", True), ("B2 has been refunded.", False))
+        ),
+        ("made", ORDER, "Orders A1001 and A1002 have been refunded.", False),
+        ("made", ORDER, "A1001 has been refunded, but A1002 was not refunded.", True),
+        ("edited", ORDER, "We have refunded $0.20.", False),
+    ],
+)
+async def test_a_target_and_an_amount_must_be_those_of_the_write(
+    serve, story, order, answer, passes
+):
+    assert (
+        await verdict(serve, shop(submit_refund.claims, order), story, answer) is None
+    ) == passes
+
+
+async def test_the_reader_may_respell_an_amount(serve):
+    told = await verdict(serve, shop(True), "edited", ANSWER, [says("done", amount="64.89")])
+    assert "had that amount" in told
+
+
+async def test_a_run_that_gives_up_may_promise_nothing(serve):
+    script = [call("give_up", reason="Tonight."), "No."]
+    model = ScriptedModel(
+        script, claims=lambda r: {"claims": [says("will_be_done")] * ("Tonight" in r.last)}
+    )
+    async with serve(shop(True), model=model) as client:
+        assert (await finish(client))[0].answer == "No."

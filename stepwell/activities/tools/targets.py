@@ -1,12 +1,12 @@
 """The gate's look at where a call's targets came from.
 
-The context is searched first. What has left it, by compaction or with an earlier turn, is in the
+What has left the context, by compaction or with an earlier turn, is in the
 histories of the run, of the runs that it continues, and of a sub-agent's parents.
 """
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,15 +33,13 @@ async def sources_of(
     """Those that are not accepted come first. None if the call has no target to go by."""
     entries = (await runtime.contexts.load(job)).entries
     untrusted = "\n".join(seen.text for seen in observations(entries) if seen.untrusted)
-    found = await asyncio.to_thread(
-        lambda: list(dict.fromkeys(targets_of(arguments, tool.targets, untrusted)))
-    )
+    each = targets_of(arguments, tool.targets, untrusted, set(_fields(tool.signature.schema)))
+    found = list(await asyncio.to_thread(dict.fromkeys, each))
     if len(found) > limits.TARGETS:
         over = f"over {limits.TARGETS} values"
         return [
             TargetSource(argument=found[-1].argument, value=over, origin="model", accepted=False)
         ]
-    found = [part for target in found for part in _addresses(target)]
     search = Search({target.value for target in found})
 
     def is_accepted(target: Target) -> bool:
@@ -51,11 +49,16 @@ async def sources_of(
     started = entries[0]
     assert isinstance(started, ev.Started)
     await asyncio.to_thread(_search_the_start, search, started, tool)
-    await _search(runtime, search, entries, started)
-    if not all(map(is_accepted, found)) and _lacks_some(entries, started):
+    if not _lacks_some(entries, started):
+        await _search(runtime, search, entries, started)
+    else:  # What has left the context may show that a result in it is only an echo.
+        search.in_events(
+            [e for e in entries if isinstance(e, ev.Said)], (), own_words=not started.parent
+        )
         try:
             async with asyncio.timeout(HISTORY_SECONDS):
                 await _search_histories(runtime, search, lambda: all(map(is_accepted, found)))
+            await _search(runtime, search, entries, started)
         except Exception as error:  # A person is asked, as for any target with no source.
             log.warning(
                 "Run %s: its history could not be searched (%s).", run_id(), type(error).__name__
@@ -74,19 +77,12 @@ async def sources_of(
     return sorted(sources, key=lambda each: each.accepted)[:SOURCES_SHOWN]
 
 
-def _addresses(target: Target) -> list[Target]:
-    """Each of "a@x.example, Bo <b@x.example>". Anything else stays one value."""
-    if not target.declared or "@" not in target.value or len(target.value) > 2000:
-        return [target]
-    parts = [
-        re.fullmatch(r"[^<>@]*<([^<>\s]+)>\s*|\s*([^<>\s]+@[^<>\s]+)\s*", p)
-        for p in re.split("[,;]", target.value)
-    ]
-    return (
-        [Target(target.argument, m[1] or m[2], True) for m in parts if m]
-        if all(parts)
-        else [target]
-    )
+def _fields(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from schema.get("properties") or ()
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            yield from _fields(part)
 
 
 def _search_the_start(search: Search, started: ev.Started, tool: Tool[..., Any]) -> None:

@@ -6,6 +6,7 @@ arguments it shows only numbers and short identifiers, since the model could put
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 from stepwell.loop.rules.describe import HasArguments
 from stepwell.loop.rules.same_values import same_values
@@ -37,6 +38,7 @@ _WORDS: dict[str, tuple[str, str]] = {
     "unread": ("Your latest message has not been read.", "您最新的消息尚未被读取。"),
 }
 _SHOWN = re.compile(r"[A-Za-z0-9#+-][A-Za-z0-9#@.,:_+-]{0,63}|[\u4e00-\u9fff]{1,3}")
+_WORD = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2,}(?![A-Za-z0-9])")
 _HAN, _KANA_OR_HANGUL = re.compile("[\u4e00-\u9fff]"), re.compile("[\u3040-\u30ff\uac00-\ud7af]")
 
 
@@ -68,7 +70,8 @@ def statement(run: RunState) -> str:
         lines.append(line("nothing_new" if run.earlier_runs and run.ledger.tools else "nothing"))
     if run.stopping and (reason := run.stopping.stop.reason) != "answered":
         lines.append(line(reason if reason in ("cancelled", "handoff") else "unfinished"))
-    return "\n".join([*lines, line("unread")] if run.unread else lines)
+    unread = set(run.unread).difference(*(reply.messages for reply in run.replies or ()))
+    return "\n".join([*lines, line("unread")] if unread else lines)
 
 
 def _language(run: RunState) -> Language:
@@ -129,10 +132,13 @@ def _shown(value: object) -> str | None:
         items = [_shown(each) for each in value[:3] if not isinstance(each, list)]
         return " ".join([*filter(None, items), *"…" * (len(value) > 3)]) if any(items) else None
     text = str(value) if type(value) in (str, int, float) else ""
-    is_words = (
-        len(re.findall("[A-Za-z]{2,}", text)) > 3 and "@" not in text and not re.search(r"\d", text)
-    )
-    return text if _SHOWN.fullmatch(text) and not is_words else None
+    if isinstance(value, float):
+        text = f"{Decimal(text):f}"
+    if not _SHOWN.fullmatch(text):
+        return None
+    is_words = len(_WORD.findall(text)) > (5 if "@" in text else 2)
+    is_a_link = "@" not in text and re.search(r"\w\.[A-Za-z]{2}", text)
+    return None if is_words or is_a_link or re.search("[已了未]|成功|完成", text) else text
 
 
 def _words(name: str) -> str:
