@@ -16,14 +16,13 @@ from stepwell.console.problems import forbidden
 from stepwell.history import unstarted
 from stepwell.schemas.audit import LoggedWrite, Overview, PastDecision, RunDigest
 from stepwell.schemas.summaries import Page, ReviewSummary, RunSummary
-from stepwell.store import digests, lists, review_counts, search, tallies, write_log
+from stepwell.store import StoreError, digests, lists, review_counts, search, tallies, write_log
 from stepwell.store.review_counts import Alike
 from stepwell.store.store import check_status
 
 MOST_ITEMS = 200
 TEMPORAL_SECONDS = 2
-SEARCH_PAGES = 5
-"""How many are read for one answer, if the rules of reviews leave nothing of them."""
+STORE_SECONDS = 1
 
 
 class Listing:
@@ -82,17 +81,19 @@ class Listing:
     async def search(
         self, person: Person, query: str, tenant: str | None, limit: int, cursor: str | None
     ) -> Page[RunDigest]:
+        """The cursor is made from what this person may see, since it says that a run matches."""
         viewer = None if person.is_auditor else person.user
-        scope = search.Scope(rights.tenant_listed(person, tenant), viewer)
-        for _ in range(SEARCH_PAGES):
-            found = await search.runs(self._db, query, scope, _limit(limit), cursor)
-            items, cursor = (
-                await self.digests(person, await self._visible(person, found.items)),
-                found.cursor,
-            )
-            if items or cursor is None:
+        has_default_role = person.reviewer_role in person.roles
+        scope = search.Scope(rights.tenant_listed(person, tenant), viewer, has_default_role)
+        runs: list[RunSummary] = []
+        while len(runs) <= _limit(limit):
+            found = await search.runs(self._db, query, scope, limit + 1, cursor)
+            runs += await self._visible(person, found.items)
+            if (cursor := found.cursor) is None:
                 break
-        return Page[RunDigest](items=items, cursor=cursor)
+        last = runs[limit - 1] if len(runs) > limit else None
+        following = lists.cursor_of([last.started_at, last.run_id]) if last else None
+        return Page[RunDigest](items=await self.digests(person, runs[:limit]), cursor=following)
 
     async def _visible(self, person: Person, runs: list[RunSummary]) -> list[RunSummary]:
         """The store goes by roles, and the rules of a review have the last word."""
@@ -159,8 +160,11 @@ class Listing:
         )
 
     async def writes_of(self, run_id: str) -> list[LoggedWrite]:
-        """The latest, of a run that the caller has been allowed to see."""
-        return await write_log.of_run(self._db, run_id)
+        """The latest, of a run that the caller has been allowed to see. None, if the store is slow."""
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(STORE_SECONDS):
+                return await write_log.of_run(self._db, run_id)
+        return []
 
     async def overview(self, person: Person, days: Sequence[date]) -> Overview:
         _require_auditor(person, "see the overview")
@@ -193,6 +197,8 @@ def _redacted(person: Person, found: RunDigest) -> RunDigest:
         found.run.error = redaction.error_for(person, found.run.error)
         for each in found.reviews:
             each.review = redaction.outline_of(each.review)
+        for write in found.writes:
+            write.detail = None
     return found
 
 

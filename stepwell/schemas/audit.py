@@ -50,8 +50,10 @@ class RunDigest(Wire):
     run: RunSummary
     request: str | None = None
     """The beginning of the user's first words, as the guardrails left them."""
+    parent: str | None = None
+    """Set for a sub-agent's run, whose `request` a model wrote."""
     writes: list[LoggedWrite] = Field(default_factory=list)
-    """The first ten, its sub-agents' included."""
+    """The first ten, with those that its sub-agents have made."""
     reviews: list[LoggedReview] = Field(default_factory=list)
     """The latest ten."""
 
@@ -63,6 +65,8 @@ class PastDecision(Wire):
     decision: DecisionKind
     review: LoggedReview
     write: LoggedWrite | None = None
+    asked_again: bool = False
+    """The call has had a later review, so nothing rests on this one."""
 
 
 class Overview(Wire):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Select, and_, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, and_, exists, func, select, tuple_
 
 from stepwell.schemas import events as ev
 from stepwell.schemas.audit import LoggedReview, PastDecision, RunDigest
@@ -27,14 +27,20 @@ async def of_runs(db: Database, runs: Sequence[RunSummary]) -> list[RunDigest]:
     found = {run.run_id: RunDigest(run=run) for run in runs}
     e, log, r = t.events.c, t.write_log.c, t.reviews.c
     said = select(e.run_id, e.body).where(e.run_id.in_(found), e.superseded == 0)
-    said = said.where(e.seq < FIRST_EVENTS, e.type == "said").order_by(e.seq.desc())
+    said = said.where(e.seq < FIRST_EVENTS, e.type.in_(("started", "said"))).order_by(e.seq.desc())
     writes = _first(write_log.selected().where(log.run_id.in_(found)), log.run_id, log.at)
-    reviews = _first(select(t.reviews).where(r.run_id.in_(found)), r.run_id, r.opened_at.desc())
+    reviews = _first(
+        select(t.reviews).where(r.run_id.in_(found), _was_asked(t.reviews)),
+        r.run_id,
+        r.opened_at.desc(),
+    )
     async with db.reading() as connection:
         for run_id, body in await connection.execute(said):
             with suppress(StoreError, ValueError):
                 if isinstance(event := db.codec.event(body), ev.Said):
                     found[run_id].request = clip(event.text, REQUEST_CHARACTERS)
+                elif isinstance(event, ev.Started) and event.parent:
+                    found[run_id].parent = event.parent.run_id
         rows = (await connection.execute(writes)).mappings().all()
         for write in await write_log.described(db, connection, rows):
             found[write.run_id].writes.append(write)
@@ -60,24 +66,41 @@ async def decided_by(
     """Newest first."""
     d, r, log = t.decisions.c, t.reviews.c, t.write_log.c
     order = [d.at, d.run_id, d.review_id]
-    query = select(t.reviews, d.at, d.decision).select_from(t.decisions)
+    later = t.reviews.alias()
+    again = exists().where(
+        later.c.run_id == r.run_id, later.c.call == r.call, later.c.kind == "action"
+    )
+    again = again.where(later.c.opened_at > r.opened_at, _was_asked(later))
+    query = select(t.reviews, d.at, d.decision, again.label("asked_again")).select_from(t.decisions)
     query = query.join(t.reviews, and_(r.run_id == d.run_id, r.review_id == d.review_id))
     query = query.where(d.reviewer == clean(reviewer.id))
     query = query.where(d.reviewer_tenant == clean(reviewer.tenant or ""))
     if cursor:
         query = query.where(tuple_(*order) < lists.parse_cursor(cursor, order))
     rows, following = await lists.page(db, query.order_by(*(c.desc() for c in order)), order, limit)
-    of_calls = write_log.selected().where(
-        log.run_id.in_({row["run_id"] for row in rows}), log.call.in_({row["call"] for row in rows})
-    )
-    async with db.reading() as connection:
-        logged = (await connection.execute(of_calls.order_by(log.at))).mappings().all()
-        writes = {(w.run_id, w.call): w for w in await write_log.described(db, connection, logged)}
     items = []
     for row in rows:
         with suppress(StoreError, ValueError):
-            write, review = writes.get((row["run_id"], row["call"])), _review(db, row)
-            items.append(
-                PastDecision(at=row["at"], decision=row["decision"], review=review, write=write)
-            )
+            items.append(PastDecision(**row, review=_review(db, row)))
+    reviews = [item.review.review for item in items]
+    of_calls = log.run_id.in_({r.run_id for r in reviews}) & log.call.in_({r.call for r in reviews})
+    wanted = write_log.selected().where(log.own, of_calls | log.key.in_({r.key for r in reviews}))
+    async with db.reading() as connection:
+        logged = (await connection.execute(wanted.order_by(log.at))).mappings().all()
+        writes = await write_log.described(db, connection, logged)
+    by_call, by_key = {(w.run_id, w.call): w for w in writes}, {w.key: w for w in writes}
+    for item, review in zip(items, reviews, strict=True):
+        if review.key:
+            item.write = by_key.get(review.key)
+        elif review.call and not item.asked_again:
+            item.write = by_call.get((review.run_id, review.call))
     return Page[PastDecision](items=items, cursor=following)
+
+
+def _was_asked(reviews: Any) -> ColumnElement[bool]:
+    """All but those that only confirm an edit: see `ReviewRow`."""
+    c = reviews.c
+    found: ColumnElement[bool] = c.closure.is_distinct_from("approved") | (
+        c.closed_at != c.opened_at
+    )
+    return found

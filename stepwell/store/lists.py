@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -222,10 +222,10 @@ def parse_cursor(cursor: str, order: Order) -> tuple[Any, ...]:
     try:
         values = json.loads(base64.urlsafe_b64decode(cursor + "=="))
         return tuple(
-            datetime.fromisoformat(value)
+            datetime.fromisoformat(value).astimezone(UTC)
             if isinstance(column.type, t.UtcDateTime)
             else clean(value)
             for column, value in zip(order, values, strict=True)
         )
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise ValueError("cursor: is not one that this list gave") from None

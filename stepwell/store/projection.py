@@ -75,6 +75,11 @@ class ReviewRow:
     closure: Closure | None = None
     closed_by: str | None = None
 
+    @property
+    def only_confirms_an_edit(self) -> bool:
+        """An edit opens a review of the new arguments, which its editor's approval may close at once."""
+        return self.closure == "approved" and self.closed_at == self.review.opened_at
+
 
 @dataclass
 class Projection:

@@ -8,10 +8,10 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, exists, func, literal, or_, select, tuple_, union_all
+from sqlalchemy import ColumnElement, Select, func, literal, or_, select, tuple_, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from stepwell.schemas.base import clean
+from stepwell.schemas.base import clean, dumps
 from stepwell.schemas.request import User
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.summaries import Page, RunSummary
@@ -32,7 +32,9 @@ Query = Select[*tuple[Any, ...]]
 class Scope(NamedTuple):
     tenant: str | None = None
     viewer: User | None = None
-    """Only their own runs, those that they have decided in, and those with a review for their roles."""
+    """Only their own runs, those that they have decided in, and those with a review for them."""
+    has_default_role: bool = False
+    """They may decide the reviews that name nobody."""
 
 
 async def runs(
@@ -67,9 +69,9 @@ async def runs(
         )
         few = None
         if scope.viewer:
-            query = query.where(_is_visible(scope.viewer))
+            query = query.where(_is_visible(scope.viewer, scope.has_default_role))
             if sum(counts[d] for d in rarest) >= FEW:
-                few = await _few_visible(connection, scope.viewer)
+                few = await _few_visible(connection, scope.viewer, scope.has_default_role)
         if few is None:
             walks = [_walk(query, digest, cursor) for digest in rarest]
         else:
@@ -95,12 +97,21 @@ async def _counts(connection: AsyncConnection, digests: list[int]) -> Counter[in
 
 def _has(digests: dict[int, bool], scope: Scope) -> ColumnElement[bool]:
     other, run = t.search_terms.alias(), t.runs.c
-    of_the_run = exists().where(other.c.started_at == run.started_at, other.c.run_id == run.run_id)
-    any_term = of_the_run.where(other.c.term.in_(digests))
+    of_the_run = select(other.c.term).where(
+        other.c.started_at == run.started_at, other.c.run_id == run.run_id
+    )
+    any_term = _any(of_the_run.where(other.c.term.in_(digests)))
     if scope.viewer is None:
         return any_term
-    plain = of_the_run.where(other.c.term.in_([d for d, staff in digests.items() if not staff]))
+    plain = _any(
+        of_the_run.where(other.c.term.in_([d for d, staff in digests.items() if not staff]))
+    )
     return or_(plain, any_term & (run.user_id != clean(scope.viewer.id)))
+
+
+def _any(query: Query) -> ColumnElement[bool]:
+    """As EXISTS, which PostgreSQL may turn into a join that reads every row of a common term."""
+    return query.limit(1).correlate(t.runs).scalar_subquery().is_not(None)
 
 
 def _walk(query: Query, digest: int, cursor: str | None) -> Query:
@@ -116,27 +127,32 @@ def _newest(query: Query, table: Any, cursor: str | None) -> Query:
     return query.order_by(*(column.desc() for column in order))
 
 
-def _sources(viewer: User) -> list[Query]:
-    """The ids of the runs that someone may see. A review that names people needs no role."""
-    own, d, held = t.runs.alias(), t.decisions.c, t.review_roles.c
-    roles = [*map(clean, viewer.roles), ANY_ROLE]
+def _sources(viewer: User, has_default_role: bool) -> list[Query]:
+    """The ids of the runs that someone may see. It is a few too many: see `reasons_to_see`."""
+    own, d, held, r = t.runs.alias(), t.decisions.c, t.review_roles.c, t.reviews.c
+    roles = [*map(clean, viewer.roles), *[ANY_ROLE] * has_default_role]
     name, tenant = clean(viewer.id), viewer.tenant or ""
     return [
         select(own.c.run_id).where(own.c.user_id == name, *lists.of_tenant(own, tenant)),
         select(d.run_id).where(d.reviewer == name, d.reviewer_tenant == clean(tenant)),
         select(held.run_id).where(held.role.in_(roles)),
+        select(r.run_id).where(
+            r.closed_at.is_(None), r.audience.contains(dumps(name), autoescape=True)
+        ),
     ]
 
 
-def _is_visible(viewer: User) -> ColumnElement[bool]:
-    sources = _sources(viewer)
-    return or_(
-        *(each.where(each.selected_columns[0] == t.runs.c.run_id).exists() for each in sources)
+def _is_visible(viewer: User, has_default_role: bool) -> ColumnElement[bool]:
+    sources = _sources(viewer, has_default_role)
+    return or_(*(_any(each.where(each.selected_columns[0] == t.runs.c.run_id)) for each in sources))
+
+
+async def _few_visible(
+    connection: AsyncConnection, viewer: User, has_default_role: bool
+) -> list[str] | None:
+    found = list(
+        await connection.scalars(union_all(*_sources(viewer, has_default_role)).limit(FEW))
     )
-
-
-async def _few_visible(connection: AsyncConnection, viewer: User) -> list[str] | None:
-    found = list(await connection.scalars(union_all(*_sources(viewer)).limit(FEW)))
     return found if len(found) < FEW else None
 
 
@@ -144,7 +160,7 @@ async def reasons_to_see(
     db: Database, viewer: User, run_ids: list[str]
 ) -> tuple[set[str], list[tuple[str, PendingReview]]]:
     """Those of these runs in which someone has decided, and their open reviews that can be read."""
-    decided, r = _sources(viewer)[1].where(t.decisions.c.run_id.in_(run_ids)), t.reviews.c
+    decided, r = _sources(viewer, False)[1].where(t.decisions.c.run_id.in_(run_ids)), t.reviews.c
     still_open = select(r.run_id, r.body).where(r.run_id.in_(run_ids), r.closed_at.is_(None))
     reviews = []
     async with db.reading() as connection:

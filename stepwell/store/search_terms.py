@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from stepwell.schemas import events as ev
+from stepwell.schemas.calls import Observation
 from stepwell.store import note_search
 from stepwell.store.codec import Codec
 
@@ -24,6 +25,7 @@ FOR_STAFF = "staff "
 _AMOUNT = re.compile(
     r"(?<![0-9a-z.,])(\d{1,3}(?:[.,]\d{3}){1,5}|\d{1,18})(?:[.,](\d{1,2}))?(?![0-9a-z]|[.,]\d)"
 )
+_CURRENCY = re.compile(r"(?<=\d)[a-z]{2,3}\b|\b[a-z]{3}(?=\d)")
 _NUMBER_IN_A_NAME = re.compile(r"\d{3,}")
 
 
@@ -36,7 +38,11 @@ def of_query(text: str) -> set[str]:
 def of_text(text: str) -> set[str]:
     """1001 finds A1001 too."""
     text = unicodedata.normalize("NFKC", text[:TEXT_CHARACTERS]).casefold()
-    return _amounts(text) | note_search.terms(text) | set(_NUMBER_IN_A_NAME.findall(text))
+    return (
+        _amounts(_CURRENCY.sub(" ", text))
+        | note_search.terms(text)
+        | set(_NUMBER_IN_A_NAME.findall(text))
+    )
 
 
 def _amounts(text: str) -> set[str]:
@@ -48,6 +54,8 @@ def of_event(event: ev.Event) -> set[str]:
     match event:
         case ev.Said():
             return of_text(event.text)
+        case ev.Observed(observation=Observation(tool="ask_user", status="responded")):
+            return of_text(event.observation.text)
         case ev.Observed() if event.timing and event.step <= STEPS_OF_READS:
             return _of_values(event.observation.tool, event.observation.arguments)
         case ev.Started() if event.context:

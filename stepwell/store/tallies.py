@@ -63,6 +63,8 @@ def after(before: Added, batch: Projection) -> Added:
             amounts["tokens cached"] += spend.cached_tokens or 0
     for row in map(batch.reviews.__getitem__, batch.changed_reviews):
         review = row.review
+        if row.only_confirms_an_edit:
+            continue
         if row.closure and review.kind == "action" and review.subject == "call":
             amounts[f"{row.closure} {label(review.tool)}"] += 1
         if row.closed_at and row.closed_by:

@@ -59,7 +59,12 @@ async def page(
 ) -> Page[LoggedWrite]:
     if outcome not in (None, *WRITE_OUTCOMES):
         raise ValueError(f"outcome: must be one of {', '.join(WRITE_OUTCOMES)}")
-    query = selected().where(log.c.own, *lists.equal(log, filters))
+    query = selected().where(log.c.own, *lists.equal(log, filters._replace(agent=None)))
+    if filters.agent is not None:  # A parent has a row for each write that its sub-agents made.
+        other = log.alias()
+        named = func.lower(other.c.agent) == func.lower(clean(filters.agent))
+        of_it = (other.c.run_id == log.c.run_id) | ~other.c.own
+        query = query.where(exists().where(other.c.key == log.c.key, named, of_it))
     order = [log.c.at, log.c.run_id, log.c.key]
     if tool is not None:
         query = query.where(func.lower(log.c.tool) == func.lower(clean(tool)))

@@ -14,7 +14,7 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from playwright.async_api import expect
 
-from stepwell import Budget, File, Review, ToolError, User
+from stepwell import File, Review, ToolError, User
 from stepwell.client import Client
 from stepwell.store import Store
 from stepwell.testing import call
@@ -70,6 +70,8 @@ def script(request):
     tools = [each["function"]["name"] for each in request.body.get("tools", ())]
     if "invoice" in said[-1] and "handoff_to_billing" in tools:
         return call("handoff_to_billing")
+    if "impossible" in said[-1]:
+        return call("give_up", reason="That cannot be done.")
     if order is None or any(m["role"] == "tool" for m in request.messages):
         return "I have looked into it."
     return call("refund", order_id=order, amount=ASKED[order][1])
@@ -155,7 +157,7 @@ async def test_a_days_work(serve, browser, postgres, axe):  # noqa: F811
         note = File(b"Invoice 7", "text/plain", name="invoice.txt")
         again = {"user": User(id="customer-1"), "after": runs[0].id, "attachments": [note]}
         await (await start(client, "And my invoice?", **again)).result()
-        await (await start(client, "Refund A1001", budget=Budget(tokens=1))).result()
+        await (await start(client, "Do the impossible")).result()
 
         async def stored():
             return [run.status for run in (await client.runs()).items].count("running") == 0

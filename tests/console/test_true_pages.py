@@ -33,7 +33,9 @@ async def test_an_approval_says_what_became_of_the_write(serve, error, said, out
             raise error
 
     async with (
-        serve(Shop(gateway=gateway).agent(), model=REFUND[: 1 if outcome == "in_doubt" else 2]) as client,
+        serve(
+            Shop(gateway=gateway).agent(), model=REFUND[: 1 if outcome == "in_doubt" else 2]
+        ) as client,
         visitors(client, SUPPORT, AUDITOR) as (web, auditor),
     ):
         review = await review_of(run := await start(client))
@@ -73,6 +75,7 @@ async def test_a_void_approval_an_answer_and_an_expired_review(serve, monkeypatc
         await run.respond(second.id, reviewer=SUPPORT, message="Paid in the shop.")
         assert "Answered by r1" in (said := words(await opened(web, second)))
         assert "Paid in the shop." in said
+        assert words(await web.get("/decided")).count("Replaced by a later review") == 1
 
 
 async def test_a_sub_agents_review_and_its_parent(serve):
@@ -97,6 +100,8 @@ async def test_a_sub_agents_review_and_its_parent(serve):
         assert "Completed, with limits" in said and "clerk came to nothing" in said
         listed = await auditor.get("/runs", params={"agent": "A", "tool": "Refund", "user": "u1 "})
         assert listed.text.count('href="/run?') == 1
+        assert len((await client.writes(agent="a")).items) == 1
+        assert "A sub-agent's task Pay them." in words(await auditor.get("/runs"))
 
 
 async def test_a_customer_is_shown_nothing_of_the_machinery(serve):
@@ -108,13 +113,12 @@ async def test_a_customer_is_shown_nothing_of_the_machinery(serve):
         await blocked.result()
         with pytest.raises(Exception, match="secret_agent"):
             await unknown.result()
-        for run, secret in ((blocked, "HTTP 401"), (unknown, "secret_agent")):
+        for run, secret in ((blocked, "answered 401"), (unknown, "secret_agent")):
             theirs, audited = [
                 (await w.get("/run", params={"id": run.id})).text for w in (own, auditor)
             ]
-            assert all(
-                each in audited and each not in theirs for each in (secret, "temporal.example")
-            )
+            for each in (secret, "temporal.example"):
+                assert each in audited and each not in theirs
 
 
 async def test_an_operator_resumes_and_cancels_and_a_continued_run_invites_nothing(serve):
@@ -147,6 +151,36 @@ async def test_an_operator_resumes_and_cancels_and_a_continued_run_invites_nothi
         assert all(
             each in said for each in ("Turn 2", "Refund A1.", "was resumed", "was cancelled")
         )
+
+
+async def test_a_write_that_a_later_run_has_undone_no_longer_looks_paid(serve):
+    shop = Shop(undo=lambda order_id: None)
+    async with serve(shop.agent(), model=REFUND) as client, visitors(client, AUDITOR) as [web]:
+        review = await review_of(run := await start(client))
+        await run.approve(review.id, reviewer=SUPPORT)
+        await run.result()
+        undoing = await run.undo()
+        await undoing.approve((await review_of(undoing)).id, reviewer=SUPPORT)
+        await undoing.result()
+        assert "and has been undone" in words(await opened(web, review))
+        assert "Undone refund" in words(await web.get("/conversation", params={"id": run.id}))
+
+
+async def test_a_search_says_nothing_of_the_runs_of_others(serve):
+    shop = Shop(review=Review(reviewers=["named"]))
+    people = User(id="u2"), User(id="r9", roles=["reviewer"]), User(id="named")
+    async with (
+        serve(shop.agent(), model=lambda _: REFUND[0]) as client,
+        visitors(client, *people) as (*others, named),
+    ):
+        for _ in range(3):
+            await review_of(await start(client, "My lawyer wants 80USD."))
+        for web in others:
+            assert (await web.get("/api/search?q=lawyer&limit=1")).json() == {
+                "items": [],
+                "cursor": None,
+            }
+        assert len((await named.get("/api/search?q=lawyer+80.00")).json()["items"]) == 3
 
 
 async def test_a_second_view_reads_only_what_is_new(serve, monkeypatch):

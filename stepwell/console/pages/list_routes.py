@@ -103,7 +103,7 @@ async def export(request: Request, person: CurrentPerson, listing: CurrentListin
                 "too_many_rows",
                 f"Over {writes_csv.MOST_ROWS:,} writes match. Narrow the dates.",
             )
-    headers = {"Content-Disposition": 'attachment; filename=writes.csv'}
+    headers = {"Content-Disposition": "attachment; filename=writes.csv"}
     return Response(writes_csv.of(found), media_type="text/csv; charset=utf-8", headers=headers)
 
 

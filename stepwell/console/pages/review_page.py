@@ -1,7 +1,8 @@
 """The data for the page of one review, read from its run's trace."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from stepwell.analysis.agents import spec_at
@@ -41,6 +42,8 @@ class ReviewPage:
     opened: ev.ReviewOpened
     closed: ev.ReviewClosed | None
     is_open: bool
+    outcomes: Mapping[str, str] = field(default_factory=dict)
+    """By key, from the write log, which knows what later runs have settled or undone."""
 
     @classmethod
     def of(cls, found: ReviewView) -> "ReviewPage | None":
@@ -158,8 +161,9 @@ class ReviewPage:
             return None
         outcomes, seen = WriteOutcomes(self.trace.run_id), None
         for event in self.trace.events[closed.seq :]:
-            if isinstance(event, ev.ReviewOpened) and _asks_again(event.review, call):
-                return None if closed.closure == "edited" else ("void", event.review.reason)
+            opened = event.review if isinstance(event, ev.ReviewOpened) else None
+            if opened and closed.closure == "approved" and _asks_again(opened, call):
+                return "void", opened.reason
             if isinstance(event, ev.Observed) and event.observation.id == call:
                 seen = event.observation
             outcomes.apply(event)
@@ -167,8 +171,13 @@ class ReviewPage:
             outcomes.interrupt()
         tried = [w for w in outcomes.writes.values() if w.call == call and w.outcome != "skipped"]
         if tried:
-            late = any(each.commit.key == tried[-1].key for each in self.trace.late_commits)
-            return ("made", None) if late else (tried[-1].outcome, tried[-1].detail)
+            write = tried[-1]
+            since = self.outcomes.get(write.key)
+            if write.outcome != "failed" and (
+                since == "undone" or (since in ("made", "failed") and write.outcome == "in_doubt")
+            ):
+                return since, None
+            return write.outcome, write.detail
         if seen is None:
             return ("not_yet" if self.trace.status in ("running", "waiting") else "failed"), None
         ran = seen.status == "ok" and not (seen.by_key or (self.tool and self.tool.writes))

@@ -44,12 +44,15 @@ async def review(
     if not (decision and is_sent_by(decision, person)):
         mine = (each for each in found.queued if same_person(each.reviewer, person.user))
         decision = next((each.decision_id or "?" for each in mine if found.is_open), None)
+    writes = await listing.writes_of(found.review.run_id) if view and found.closed else []
     if not decision:
-        return _review_page(request, found)
+        return _review_page(request, found, writes=writes)
     judged = view.judged(person.user, decision) if view else None
     sent = view.fate(judged) if view else "late"
     following = await _following(request, person, listing, found.review)
-    return _review_page(request, found, sent=sent, judged=judged, following=following)
+    return _review_page(
+        request, found, sent=sent, judged=judged, writes=writes, following=following
+    )
 
 
 async def _following(
@@ -103,7 +106,8 @@ async def decide(
 
 
 def _review_page(request: Request, found: ReviewView, status: int = 200, **values: Any) -> Response:
-    view = ReviewPage.of(found)
+    if view := ReviewPage.of(found):
+        view.outcomes = {write.key: write.outcome for write in values.get("writes", ())}
     blank: dict[str, Any] = dict.fromkeys(("fate", "reason", "sent", "judged", "following"))
     blank |= {"typed": {}, "problems": {}, "nonce": secrets.token_hex(16)}
     blank["asked"] = inbox_filters.asked_in(request)

@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 
 from stepwell.console import rights
 from stepwell.console.access import CurrentPerson, Person
-from stepwell.console.listing import CurrentListing
+from stepwell.console.listing import CurrentListing, Listing
 from stepwell.console.pages import language, timeline
 from stepwell.console.pages.responses import render
 from stepwell.console.prefix import link
@@ -54,13 +54,13 @@ async def run(
         if problem.status != 404 or not (review := await service.review_in_place_of(person, id)):
             raise
         return RedirectResponse(link(request, "/review", run=review.run_id, id=review.id), 303)
-    trace, turns, writes = view.trace, list[Turn](), list[LoggedWrite]()
+    trace, turns, writes = view.trace, list[Turn](), await _writes(listing, view)
     with suppress(Problem, StepwellError, TimeoutError):  # A reviewer sees only this run.
         async with asyncio.timeout(STORE_SECONDS):
-            writes = await listing.writes_of(id) if "write_started" in view.counts else []
             turns = (await service.conversation(person, id)).turns
     continued = [turn.run.run_id for turn in turns if turn.run.after == id]
     undone = {write.key for write in writes if write.outcome == "undone"}
+    settled = {write.key for write in writes if write.outcome in ("made", "failed", "undone")}
     t = language.translator_of(request)
     return render(
         request,
@@ -73,6 +73,9 @@ async def run(
         timeline=timeline.timeline_of(trace.events, page, t, sum(view.counts.values()), view.shown),
         actions=timeline.actions_of(trace.events, undone),
         unmade=[write for write in writes if write.outcome not in ("made", "undone")],
+        unsettled=[
+            w for w in (trace.result.unsettled if trace.result else ()) if w.key not in settled
+        ],
         replies=[e.text for e in trace.events if isinstance(e, ev.Replied) and e.text],
         handoffs=[e for e in trace.events if isinstance(e, ev.HandedOff)],
         not_undone=[e for e in trace.events if isinstance(e, ev.NotUndone)],
@@ -87,6 +90,20 @@ async def run(
         web_ui=_web_ui(request, person, service, trace),
         live=trace.status in LIVE,
     )
+
+
+async def _writes(listing: Listing, view: RunView) -> list[LoggedWrite]:
+    """The store hears of a terminated run only at the next sweep."""
+    wrote = view.counts.keys() & {"write_started", "acted"}
+    writes = await listing.writes_of(view.trace.run_id) if wrote else []
+    for write in writes:
+        if (
+            view.trace.result is None
+            and view.trace.status not in LIVE
+            and write.outcome in ("under_way", "pending")
+        ):
+            write.outcome = "in_doubt"
+    return writes
 
 
 def _web_ui(request: Request, person: Person, service: Service, trace: Trace) -> str | None:
@@ -132,6 +149,7 @@ async def conversation(
     request: Request,
     person: CurrentPerson,
     service: CurrentService,
+    listing: CurrentListing,
     id: str,
     page: int | None = None,
 ) -> Response:
@@ -142,6 +160,8 @@ async def conversation(
     page = min(max(page or place // TURNS_PER_PAGE + 1, 1), pages)
     shown = turns[(page - 1) * TURNS_PER_PAGE : page * TURNS_PER_PAGE]
     views = await asyncio.gather(*(_turn(person, service, turn) for turn in shown))
+    logged = [write for view in views if view for write in await _writes(listing, view)]
+    undone = {write.key for write in logged if write.outcome == "undone"}
     return render(
         request,
         "conversation",
@@ -149,7 +169,7 @@ async def conversation(
         count=len(turns),
         number=page,
         pages=pages,
-        actions_of=timeline.actions_of,
+        actions_of=partial(timeline.actions_of, undone_since=undone),
         live=any(turn.run.status in LIVE for turn in shown),
     )
 
