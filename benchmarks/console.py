@@ -92,7 +92,7 @@ async def compare(name: str, *ways: Callable[[], Awaitable[float]]) -> float:
     times = [[await way() for way in ways] for _ in range(REPEATS)]
     small, large = map(statistics.median, zip(*times, strict=True))
     print(f"{name:32}{small:9.1f}{large:9.1f}{large / small:8.2f}", flush=True)
-    return large / small
+    return float(large / small)
 
 
 async def lists(runs: int) -> bool:

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, product
 from types import SimpleNamespace
 from typing import Any, cast
@@ -141,7 +142,13 @@ def check_claims(text: str) -> object:
     ]
     record = WriteRecord.of("refund", [ev.Observed(observation=each) for each in seen])
     finders = write_claims.found, write_claims.asserted_either_way, write_claims.denied
-    judges = record.bears_out, record.has_amount, record.attests, record.contradicts
+    record.attested += attesting.writes_in(seen[-1], "refund", [], record.made)
+    judges = (
+        record.bears_out,
+        record.has_amount,
+        record.attests,
+        partial(record.contradicts, alone=True),
+    )
     return [judge(claim) for find in finders for claim in find(text, phrases) for judge in judges]
 
 

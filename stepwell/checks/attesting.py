@@ -16,6 +16,7 @@ from stepwell.schemas.base import dumps
 from stepwell.schemas.calls import Observation
 
 MOST_FIELDS = 5000
+MOST_WRITES = 50
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 _GENERIC = frozenset(
     """submit create make do issue process send add update set get post request start run order
@@ -64,7 +65,7 @@ def writes_in(
     )
     around = (names_in(dumps(seen.arguments)) | names_in(seen.text)) - others
     around |= names_in(dumps(seen.arguments))
-    for part in showing or [result]:
+    for part in showing[:MOST_WRITES] or [result]:
         named = around | (names_in(dumps(part)) if showing else set())
         of_it = [
             {name: value}
@@ -76,7 +77,11 @@ def writes_in(
         if not found and not ours:
             found = {amount for _, amount in money_fields(part)}
             found = found.union(*amounts.money_in("\n".join(leaves(part))))
-            found |= {abs(Decimal(str(part)))} if type(part) in (int, float) else set()
+            found |= (
+                {abs(Decimal(str(part)))}
+                if isinstance(result, int | float) and not isinstance(result, bool)
+                else set()
+            )
         yield KnownWrite(named, found)
 
 
