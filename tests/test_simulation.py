@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from benchmarks.simulation.play import play_alone, play_competing, play_fulfilment
-from stepwell.activities import answer_checks, partial_groups
+from stepwell.activities import claim_checks, partial_groups
 from stepwell.activities.late_commits import LateCommits
 from stepwell.activities.reservations import recovery, reserver
 from stepwell.loop.reducer import undo as undo_reducer
@@ -135,7 +135,7 @@ async def find_nothing(*given):
         (partial_groups, "flag", find_nothing, "only a part stands", 19),
         (reserver, "is_provisional", find_nothing, "only a part stands", 1),
         (undo_reducer, "_marked", lambda action, event: action, "said to stand", 0),
-        (answer_checks, "_false_claims", lambda *given: (), "false claim", 0),
+        (claim_checks.Judge, "by_phrases", lambda *given: [], "false claim", 0),
         (writes, "attempted", take_a_lost_attempt_for_a_refusal, "twice", 10),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -64,7 +64,7 @@ async def test_traces_lists_notices_and_cases_name_the_tenant(serve, monkeypatch
     async def notify(notice):
         notices.append(notice)
 
-    async def dropped(_, run_id):
+    async def dropped(_, run_id, execution=None):
         raise RunNotFound(run_id)
 
     async with serve(Shop().agent(notifiers=[notify]), model=[REFUND]) as client:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from stepwell.history import carried, reader, traces
 from stepwell.history.reader import History
 from stepwell.loop.reducer import apply
 from stepwell.schemas import events as ev
+from stepwell.schemas.errors import RunNotFound
 from stepwell.schemas.run import RunState
 
 if TYPE_CHECKING:
@@ -90,12 +92,13 @@ class HistoryCache:
     async def _updated(self, run_id: str, known: CachedRun | None) -> CachedRun:
         try:
             current = (await self._temporal.get_workflow_handle(run_id).describe()).run_id
-            if known and await self._extend(run_id, known, current):
-                return known
         except RPCError as error:
             if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
                 raise
             current = None
+        with suppress(RPCError, RunNotFound):  # Its earlier execution may be gone.
+            if known and current and await self._extend(run_id, known, current):
+                return known
         record = await traces.find(self._temporal, self._store, run_id, current)
         return CachedRun(current, await carried.expand(record, self._store))
 

@@ -51,30 +51,33 @@ def _amounts(text: str) -> set[str]:
 
 
 def of_event(event: ev.Event) -> set[str]:
-    match event:
-        case ev.Said():
-            return of_text(event.text)
-        case ev.Observed(observation=Observation(tool="ask_user", status="responded")):
-            return of_text(event.observation.text)
-        case ev.Observed() if event.timing and event.step <= STEPS_OF_READS:
-            return _of_values(event.observation.tool, event.observation.arguments)
-        case ev.Started() if event.context:
-            return {FOR_STAFF + term for term in _of_values(event.context)}
-        case ev.HandedOff():
-            return of_text(event.spec.name)
-        case ev.ReviewOpened():
-            return _of_values(event.review.id, event.review.tool, event.review.arguments)
-        case ev.DecisionJudged() if event.applied:
-            return of_text(event.decision.reviewer.id)
-        case ev.Acted():
-            made = event.action
-            return _of_values(made.key, made.tool, made.approved_by, made.arguments)
-        case ev.WriteDoubted():
-            return _of_values(event.write.key, event.write.tool, event.write.arguments)
-        case ev.CallPending() if write := event.pending.write:
-            ref = {FOR_STAFF + term for term in of_text(event.pending.ref)}
-            return ref | _of_values(write.key, write.tool, write.arguments)
+    if isinstance(event, ev.Said):
+        return of_text(event.text)
+    if isinstance(event, ev.Observed) and _is_an_answer(event.observation):
+        return of_text(event.observation.text)
+    if isinstance(event, ev.Observed) and event.timing and event.step <= STEPS_OF_READS:
+        return _of_values(event.observation.tool, event.observation.arguments)
+    if isinstance(event, ev.Started) and event.context:
+        return {FOR_STAFF + term for term in _of_values(event.context)}
+    if isinstance(event, ev.HandedOff):
+        return of_text(event.spec.name)
+    if isinstance(event, ev.ReviewOpened):
+        return _of_values(event.review.id, event.review.tool, event.review.arguments)
+    if isinstance(event, ev.DecisionJudged) and event.applied:
+        return of_text(event.decision.reviewer.id)
+    if isinstance(event, ev.Acted):
+        made = event.action
+        return _of_values(made.key, made.tool, made.approved_by, made.arguments)
+    if isinstance(event, ev.WriteDoubted):
+        return _of_values(event.write.key, event.write.tool, event.write.arguments)
+    if isinstance(event, ev.CallPending) and (write := event.pending.write):
+        ref = {FOR_STAFF + term for term in of_text(event.pending.ref)}
+        return ref | _of_values(write.key, write.tool, write.arguments)
     return set()
+
+
+def _is_an_answer(seen: Observation) -> bool:
+    return seen.tool == "ask_user" and seen.status == "responded"
 
 
 def of_tenant(tenant: str) -> str:

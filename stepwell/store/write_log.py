@@ -117,11 +117,13 @@ async def _asked_with(
     query = select(e.body).filter_by(run_id=write.run_id, superseded=0)
     query = query.where(e.seq < seq, named | e.type.in_(("decided", "call_issued")))
     for body in await connection.scalars(query.order_by(e.seq.desc()).limit(10)):
-        match event := db.codec.event(body):
-            case ev.Edited() | ev.Gated(edit=None) if event.arguments is not None:
-                return event.arguments
-            case ev.CallIssued() if event.call.id == write.call:
-                return event.call.arguments
-            case ev.Decided():
-                return next((c.arguments for c in event.calls if c.id == write.call), None)
+        event = db.codec.event(body)
+        if isinstance(event, ev.Decided):
+            return next((c.arguments for c in event.calls if c.id == write.call), None)
+        if isinstance(event, ev.CallIssued) and event.call.id == write.call:
+            return event.call.arguments
+        if isinstance(event, ev.Edited):
+            return event.arguments
+        if isinstance(event, ev.Gated) and event.arguments is not None and not event.edit:
+            return event.arguments
     return None

@@ -65,39 +65,42 @@ class WriteOutcomes:
     """By key."""
 
     def apply(self, event: ev.Event) -> None:
-        match event:
-            case ev.Observed():
-                self._observed(event.observation)
-            case ev.Gated(verdict="review"):
-                self._skip(event.call)
-            case ev.WriteDeferred() | ev.WriteFound():
-                self._skip(event.call)
-            case ev.ReviewOpened() if event.review.call and event.review.kind == "action":
-                self.open.reviewed[event.review.id] = event.review.call
-                self._skip(event.review.call)
-            case ev.ReviewClosed():
-                call = self.open.reviewed.pop(event.review_id, None)
-                if call and event.closure in ("approved", "edited"):
-                    self.open.approvers[call] = event.by
-            case ev.WriteStarted():
-                self._started(event)
-            case ev.CallPending() if event.pending.write:
-                self._set(event, event.pending.write, "pending")
-            case ev.WriteDoubted() | ev.WriteAdopted():
-                self._set(event, event.write, "in_doubt", event.write.reason)
-            case ev.WriteCleared():
-                write = self._get(event, event.key, event.call)
-                if not (write.own and write.outcome == "skipped"):
-                    write.outcome, write.detail = "failed", clip(event.reason, DETAIL_CHARACTERS)
-            case ev.Acted():
-                self._made(event, event.action)
-            case ev.Undone():
-                self._get(event, event.key, event.call, event.tool).outcome = "undone"
-            case ev.ResetNoticed():
-                for action in event.made:
-                    self._made(event, action)
-                for unsettled in event.unsettled:
-                    self._set(event, unsettled, "in_doubt", unsettled.reason)
+        if isinstance(event, ev.Observed):
+            self._observed(event.observation)
+        elif (isinstance(event, ev.Gated) and event.verdict == "review") or isinstance(
+            event, ev.WriteDeferred | ev.WriteFound
+        ):
+            self._skip(event.call)
+        elif (
+            isinstance(event, ev.ReviewOpened)
+            and event.review.call
+            and event.review.kind == "action"
+        ):
+            self.open.reviewed[event.review.id] = event.review.call
+            self._skip(event.review.call)
+        elif isinstance(event, ev.ReviewClosed):
+            call = self.open.reviewed.pop(event.review_id, None)
+            if call and event.closure in ("approved", "edited"):
+                self.open.approvers[call] = event.by
+        elif isinstance(event, ev.WriteStarted):
+            self._started(event)
+        elif isinstance(event, ev.CallPending) and event.pending.write:
+            self._set(event, event.pending.write, "pending")
+        elif isinstance(event, ev.WriteDoubted | ev.WriteAdopted):
+            self._set(event, event.write, "in_doubt", event.write.reason)
+        elif isinstance(event, ev.WriteCleared):
+            write = self._get(event, event.key, event.call)
+            if not (write.own and write.outcome == "skipped"):
+                write.outcome, write.detail = "failed", clip(event.reason, DETAIL_CHARACTERS)
+        elif isinstance(event, ev.Acted):
+            self._made(event, event.action)
+        elif isinstance(event, ev.Undone):
+            self._get(event, event.key, event.call, event.tool).outcome = "undone"
+        elif isinstance(event, ev.ResetNoticed):
+            for action in event.made:
+                self._made(event, action)
+            for unsettled in event.unsettled:
+                self._set(event, unsettled, "in_doubt", unsettled.reason)
 
     def interrupt(self) -> None:
         """The run has closed with no result, so nobody will hear of what was under way."""

@@ -30,7 +30,8 @@ def example(schema, definitions):
     if schema.get("type") == "array":
         return [example(schema["items"], definitions)]
     if isinstance(values := schema.get("additionalProperties"), dict):
-        return {"1" if values.get("format") else HOSTILE: example(values, definitions)}
+        key = example(schema.get("propertyNames", {}), definitions)
+        return {"1" if values.get("format") else key: example(values, definitions)}
     plain = {"object": {HOSTILE: HOSTILE}, "integer": 1, "number": 1, "boolean": True}
     return plain.get(schema.get("type"), HOSTILE)
 

@@ -109,10 +109,11 @@ async def test_a_run_is_started_reviewed_and_followed_under_the_prefix(serve):
             path = todo.pop()
             seen[path] = await http.get(path, headers=who("r1"))
             todo |= paths_in(seen[path]) - seen.keys()
+        assert seen.pop("/agents/reviews").status_code == 422  # A form, with nothing ticked.
         assert [path for path in seen if seen[path].status_code != 200] == ["/agents/nowhere"]
         assert {"/agents/static/live.js", "/agents/runs", f"/agents/run?id={run.id}"} <= set(seen)
 
-        form = seen[address].text.partition("<form")[2].partition("</form>")[0]
+        form = seen[address].text.partition('<form method="post"')[2].partition("</form>")[0]
         fields = dict(re.findall(r'name="(\w+)" value="([^"]*)"', form))
         forged = await http.post(address, data=fields | {"csrf": ""}, headers=who("r1"))
         sent = await http.post(address, data=fields, headers=who("r1"))

@@ -183,6 +183,7 @@ async def test_a_search_says_nothing_of_the_runs_of_others(serve):
         assert len((await named.get("/api/search?q=lawyer+80.00")).json()["items"]) == 3
 
 
+@pytest.mark.server
 async def test_a_second_view_reads_only_what_is_new(serve, monkeypatch):
     script = [*(call("get_order", order_id=f"C{n}") for n in range(2)), *REFUND]
     async with serve(Shop().agent(), model=script, history_events=12) as client:

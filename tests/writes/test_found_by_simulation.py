@@ -149,7 +149,9 @@ def test_clearing_a_call_keeps_another_write_with_its_key_from_before_a_reset(ho
         Reservation(id="row", generation=1, holder=each) for each in ("the call's own", holder)
     )
     call = SimpleNamespace(key="key", reservation=own, phase="doubt", doubt=None)
-    undone = SimpleNamespace(unsettled=[SimpleNamespace(key="key", reservation=earlier)])
+    undone = SimpleNamespace(
+        unsettled=[SimpleNamespace(key="key", reservation=earlier)], undone=None
+    )
     ledger = SimpleNamespace(unsettled=[], before_reset=undone)
     run = SimpleNamespace(ledger=ledger, open_call=lambda call_id: call)
     with patch.object(writes, "move_to"):
