@@ -15,6 +15,7 @@ from stepwell.testing import ScriptedModel, call, fail
 from stepwell.workflows.web_ui import details
 from tests.console.test_pages import AUDITOR, REFUND, opened, panes, submit, visitors, words
 from tests.helpers import COLLEAGUE, CUSTOMER, SUPPORT, Shop, agent, review_of, start
+from tests.reviews.kit import reset, resting_point
 
 OPERATOR = User(id="o1", roles=["auditor", "operator"])
 
@@ -195,6 +196,23 @@ async def test_a_second_view_reads_only_what_is_new(serve, monkeypatch):
         monkeypatch.setattr(reader, "read", None)
         cached = await internal.cached_run(client, run.id)
         assert before < len(whole.events) and cached.record.events == whole.events
+
+
+@pytest.mark.server
+async def test_a_view_after_a_reset_shows_the_new_timeline(serve):
+    def script(request):
+        return "Done." if request.messages[-1]["role"] == "tool" else REFUND[0]
+
+    async with serve(Shop().agent(), model=script) as client:
+        review = await review_of(run := await start(client))
+        point = await resting_point(client, run)
+        await run.reject(review.id, reviewer=SUPPORT)
+        await run.result()
+        old = (await internal.cached_run(client, run.id)).execution
+        await reset(client, run, *point)
+        await run.wait()
+        cached, whole = await internal.cached_run(client, run.id), await run.trace()
+        assert cached.execution != old and cached.record.events[:8] == whole.events[:8]
 
 
 def test_the_runtimes_refusals_are_translated_and_a_policys_words_are_not():
