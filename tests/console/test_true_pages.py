@@ -2,7 +2,7 @@
 
 import csv
 import io
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -13,7 +13,7 @@ from stepwell.history import reader
 from stepwell.schemas.audit import LoggedWrite
 from stepwell.testing import ScriptedModel, call, fail
 from stepwell.workflows.web_ui import details
-from tests.console.test_pages import AUDITOR, REFUND, opened, panes, submit, visitors, words
+from tests.console.test_pages import AUDITOR, REFUND, link, opened, panes, submit, visitors, words
 from tests.helpers import COLLEAGUE, CUSTOMER, SUPPORT, Shop, agent, review_of, start
 from tests.reviews.kit import reset, resting_point
 
@@ -213,6 +213,31 @@ async def test_a_view_after_a_reset_shows_the_new_timeline(serve):
         await run.wait()
         cached, whole = await internal.cached_run(client, run.id), await run.trace()
         assert cached.execution != old and cached.record.events[:8] == whole.events[:8]
+
+
+async def test_the_inbox_counts_past_its_page_and_a_waiting_run_has_waited(serve, monkeypatch):
+    monkeypatch.setattr("stepwell.console.pages.inbox_routes.PAGE_SIZE", 2)
+    async with (
+        serve(Shop(authorize=None).agent(), model=lambda _: REFUND[0]) as client,
+        visitors(client, SUPPORT, CUSTOMER) as (web, own),
+    ):
+        for user in (CUSTOMER, CUSTOMER, SUPPORT, CUSTOMER):  # Nobody decides their own.
+            await review_of(run := await start(client, user=user))
+        first = await web.get("/")
+        last = await web.get(first.url.join(link(first, "Next page")))
+        assert [page.text.count('name="pick"') for page in (first, last)] == [2, 1]
+        assert all("Waiting for you: 3" in words(page) for page in (first, last))
+        assert "Waiting for you: 3 · 0 match" in words(await web.get("/?age=1h"))
+        assert "Nothing is waiting" in words(await own.get("/"))
+
+        class Later(datetime):
+            @classmethod
+            def now(cls, zone):
+                return datetime.now(zone) + timedelta(hours=5)
+
+        monkeypatch.setattr("stepwell.console.pages.run_routes.datetime", Later)
+        assert "Waited 5 hours" in words(await own.get("/run", params={"id": run.id}))
+        assert "此链接已过期" in words(await own.get("/sign-in?code=old&lang=zh"))
 
 
 def test_the_runtimes_refusals_are_translated_and_a_policys_words_are_not():

@@ -1,11 +1,14 @@
 """Search, the write log and the tallies follow the events, however those arrive."""
 
+import asyncio
 import base64
 from datetime import timedelta
 
 import pytest
+from typer.testing import CliRunner
 
 from stepwell import User
+from stepwell.cli import build
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Action, Unsettled
 from stepwell.schemas.reviews import Rule
@@ -142,3 +145,15 @@ async def test_what_an_older_worker_stored_is_indexed_later_and_a_purge_takes_it
     await store.purge(older_than=0)
     assert (await everything())[1].days[DAWN.date()] == {"waiting": 1}
     assert await found(store, "kettle") == ["r2"]
+
+
+async def test_the_command_shows_who_approved(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPWELL_DATABASE_URL", f"sqlite:///{tmp_path}/store.db")
+    async with Store() as store:
+        await tell(store, refunded())
+    shown, missing = [
+        await asyncio.to_thread(CliRunner().invoke, build(), ["search", *words])
+        for words in (["a1001", "KETTLE"], ["A2"])
+    ]
+    assert all(each in shown.output for each in ("r1 completed", "approved by Maria", ": made"))
+    assert (missing.exit_code, missing.output.strip()) == (0, "No runs match.")

@@ -52,9 +52,7 @@ async def sources_of(
     if not _lacks_some(entries, started):
         await _search(runtime, search, entries, started)
     else:  # What has left the context may show that a result in it is only an echo.
-        search.in_events(
-            [e for e in entries if isinstance(e, ev.Said)], (), own_words=not started.parent
-        )
+        await _search(runtime, search, [e for e in entries if isinstance(e, ev.Said)], started)
         try:
             async with asyncio.timeout(HISTORY_SECONDS):
                 await _search_histories(runtime, search, lambda: all(map(is_accepted, found)))
