@@ -1,7 +1,6 @@
 """Checks a draft answer. A check that fails to run has not been passed."""
 
 import asyncio
-from collections.abc import Iterator
 from typing import Any
 
 from stepwell.activities import claim_checks, grounding, guardrails
@@ -10,6 +9,7 @@ from stepwell.activities.runtime import Runtime, ServedAgent
 from stepwell.agents import internal
 from stepwell.agents.verdicts import Denied
 from stepwell.checks import figures
+from stepwell.checks.figures import field_names
 from stepwell.loop import note_marker
 from stepwell.loop.context import observations
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
@@ -96,7 +96,7 @@ async def _check(runtime: Runtime, job: jobs.CheckJob, entries: list[Entry]) -> 
             and any(guardrail.on == "answer" for guardrail in agent.guardrails)
         ):
             given = job.output if job.output is not None else json_in(job.answer)
-            fields = set(_field_names(agent.output.json_schema()))
+            fields = set(field_names(agent.output.json_schema()))
             guarded = await guardrails.guard_output(served, ctx, given, fields, outcome)
             typed, output = _output(served, guarded, job.answer)
     except ValueError as error:
@@ -142,14 +142,6 @@ def _output(served: ServedAgent, given: Any, answer: str) -> tuple[Any, Any]:
     except Exception as error:
         served.log_failure("a validator of the output failed", error)
         raise ValueError(f"Its validator failed ({type(error).__name__}).") from None
-
-
-def _field_names(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):
-        yield from schema["properties"]
-    if isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _field_names(part)
 
 
 async def check_user_facing_calls(runtime: Runtime, job: jobs.ModelJob, reply: jobs.Reply) -> None:

@@ -55,6 +55,15 @@ def leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
+def field_names(schema: Any) -> Iterator[str]:
+    """The names of a JSON Schema's properties, at any depth."""
+    if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):
+        yield from schema["properties"]
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            yield from field_names(part)
+
+
 def ungrounded(
     answer: str,
     sources: Iterable[str],

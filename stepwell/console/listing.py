@@ -45,9 +45,8 @@ class Listing:
         wanted = _of_visible_runs(person, filters)._replace(tool=None)
         times = _in_utc("since", since), _in_utc("until", until)
         found = await lists.runs(self._db, wanted, filters.tool, *times, _limit(limit), cursor)
-        if not person.is_auditor:
-            for run in found.items:
-                run.error = redaction.error_for(person, run.error)
+        for run in found.items:
+            run.error = redaction.error_for(person, run.error)
         return found
 
     async def unstarted(self, person: Person, filters: lists.Filters) -> list[RunSummary]:

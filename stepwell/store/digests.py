@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, and_, exists, func, select
 
 from stepwell.schemas import events as ev
 from stepwell.schemas.audit import LoggedReview, PastDecision, RunDigest
@@ -75,9 +75,7 @@ async def decided_by(
     query = query.join(t.reviews, and_(r.run_id == d.run_id, r.review_id == d.review_id))
     query = query.where(d.reviewer == clean(reviewer.id))
     query = query.where(d.reviewer_tenant == clean(reviewer.tenant or ""))
-    if cursor:
-        query = query.where(tuple_(*order) < lists.parse_cursor(cursor, order))
-    rows, following = await lists.page(db, query.order_by(*(c.desc() for c in order)), order, limit)
+    rows, following = await lists.page(db, lists.newest_first(query, order, cursor), order, limit)
     items = []
     for row in rows:
         with suppress(StoreError, ValueError):

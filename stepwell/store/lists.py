@@ -84,10 +84,7 @@ async def runs(
         query = query.where(sorter.c.started_at >= since)
     if until:
         query = query.where(sorter.c.started_at < until)
-    if cursor:
-        query = query.where(tuple_(*order) < parse_cursor(cursor, order))
-    query = query.order_by(*(column.desc() for column in order))
-    found, following = await page(db, query, order, limit)
+    found, following = await page(db, newest_first(query, order, cursor), order, limit)
     return Page[RunSummary](items=[RunSummary(**row) for row in found], cursor=following)
 
 
@@ -171,9 +168,17 @@ def _urgency(table: Table) -> Order:
     return [table.c.due_at, table.c.opened_at, table.c.run_id, table.c.review_id]
 
 
+def newest_first(
+    query: Select[*tuple[Any, ...]], order: Order, cursor: str | None
+) -> Select[*tuple[Any, ...]]:
+    if cursor:
+        query = query.where(tuple_(*order) < _parse_cursor(cursor, order))
+    return query.order_by(*(column.desc() for column in order))
+
+
 def _most_urgent(query: Select[*tuple[Any, ...]], order: Order, cursor: str | None) -> Any:
     if cursor:
-        query = query.where(tuple_(*order) > parse_cursor(cursor, order))
+        query = query.where(tuple_(*order) > _parse_cursor(cursor, order))
     return query.order_by(*order)
 
 
@@ -218,7 +223,7 @@ def cursor_of(last: Sequence[Any]) -> str:
     return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
 
-def parse_cursor(cursor: str, order: Order) -> tuple[Any, ...]:
+def _parse_cursor(cursor: str, order: Order) -> tuple[Any, ...]:
     try:
         values = json.loads(base64.urlsafe_b64decode(cursor + "=="))
         return tuple(

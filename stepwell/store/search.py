@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, func, literal, or_, select, tuple_, union_all
+from sqlalchemy import ColumnElement, Select, func, literal, or_, select, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas.base import clean, dumps
@@ -121,25 +121,27 @@ def _walk(query: Query, digest: int, cursor: str | None) -> Query:
 
 
 def _newest(query: Query, table: Any, cursor: str | None) -> Query:
-    order = [table.c.started_at, table.c.run_id]
-    if cursor:
-        query = query.where(tuple_(*order) < lists.parse_cursor(cursor, order))
-    return query.order_by(*(column.desc() for column in order))
+    return lists.newest_first(query, [table.c.started_at, table.c.run_id], cursor)
 
 
 def _sources(viewer: User, has_default_role: bool) -> list[Query]:
     """The ids of the runs that someone may see. It is a few too many: see `reasons_to_see`."""
-    own, d, held, r = t.runs.alias(), t.decisions.c, t.review_roles.c, t.reviews.c
+    own, held, r = t.runs.alias(), t.review_roles.c, t.reviews.c
     roles = [*map(clean, viewer.roles), *[ANY_ROLE] * has_default_role]
     name, tenant = clean(viewer.id), viewer.tenant or ""
     return [
         select(own.c.run_id).where(own.c.user_id == name, *lists.of_tenant(own, tenant)),
-        select(d.run_id).where(d.reviewer == name, d.reviewer_tenant == clean(tenant)),
+        _decided_in(viewer),
         select(held.run_id).where(held.role.in_(roles)),
         select(r.run_id).where(
             r.closed_at.is_(None), r.audience.contains(dumps(name), autoescape=True)
         ),
     ]
+
+
+def _decided_in(viewer: User) -> Query:
+    theirs = {"reviewer": clean(viewer.id), "reviewer_tenant": clean(viewer.tenant or "")}
+    return select(t.decisions.c.run_id).filter_by(**theirs)
 
 
 def _is_visible(viewer: User, has_default_role: bool) -> ColumnElement[bool]:
@@ -160,7 +162,7 @@ async def reasons_to_see(
     db: Database, viewer: User, run_ids: list[str]
 ) -> tuple[set[str], list[tuple[str, PendingReview]]]:
     """Those of these runs in which someone has decided, and their open reviews that can be read."""
-    decided, r = _sources(viewer, False)[1].where(t.decisions.c.run_id.in_(run_ids)), t.reviews.c
+    decided, r = _decided_in(viewer).where(t.decisions.c.run_id.in_(run_ids)), t.reviews.c
     still_open = select(r.run_id, r.body).where(r.run_id.in_(run_ids), r.closed_at.is_(None))
     reviews = []
     async with db.reading() as connection:

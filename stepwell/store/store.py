@@ -180,10 +180,8 @@ class Store:
         cursor: str | None = None,
     ) -> Page[LoggedWrite]:
         """The writes that runs have attempted, newest first. Names match in any letter case."""
-        filters = lists.Filters(agent, user, tenant=tenant, any_case=lists.NAMES)
-        return await write_log.page(
-            self.database, filters, tool, outcome, since, until, limit, cursor
-        )
+        filters = lists.Filters(agent, user, tenant=tenant, tool=tool, any_case=lists.NAMES)
+        return await write_log.page(self.database, filters, outcome, since, until, limit, cursor)
 
     async def purge(
         self,

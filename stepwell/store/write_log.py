@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, case, exists, func, select, text, tuple_
+from sqlalchemy import ColumnElement, Select, case, exists, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas import events as ev
@@ -50,7 +50,6 @@ def selected() -> Select[*tuple[Any, ...]]:
 async def page(
     db: Database,
     filters: lists.Filters,
-    tool: str | None,
     outcome: str | None,
     since: datetime | None,
     until: datetime | None,
@@ -66,8 +65,6 @@ async def page(
         of_it = (other.c.run_id == log.c.run_id) | ~other.c.own
         query = query.where(exists().where(other.c.key == log.c.key, named, of_it))
     order = [log.c.at, log.c.run_id, log.c.key]
-    if tool is not None:
-        query = query.where(func.lower(log.c.tool) == func.lower(clean(tool)))
     if outcome:
         query = query.where(_OUTCOME.in_([outcome]))
     if outcome in _OPEN:
@@ -76,11 +73,7 @@ async def page(
         query = query.where(log.c.at >= since)
     if until:
         query = query.where(log.c.at < until)
-    if cursor:
-        query = query.where(tuple_(*order) < lists.parse_cursor(cursor, order))
-    found, following = await lists.page(
-        db, query.order_by(*(c.desc() for c in order)), order, limit
-    )
+    found, following = await lists.page(db, lists.newest_first(query, order, cursor), order, limit)
     async with db.reading() as connection:
         return Page[LoggedWrite](items=await described(db, connection, found), cursor=following)
 

@@ -6,12 +6,13 @@ histories of the run, of the runs that it continues, and of a sub-agent's parent
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from stepwell.activities.runtime import Runtime, log, run_id
 from stepwell.agents.tools import Tool
+from stepwell.checks.figures import field_names
 from stepwell.checks.target_sources import FROM_THE_USER, TRUSTED, Search
 from stepwell.checks.targets import Target, targets_of
 from stepwell.history import traces
@@ -33,7 +34,7 @@ async def sources_of(
     """Those that are not accepted come first. None if the call has no target to go by."""
     entries = (await runtime.contexts.load(job)).entries
     untrusted = "\n".join(seen.text for seen in observations(entries) if seen.untrusted)
-    each = targets_of(arguments, tool.targets, untrusted, set(_fields(tool.signature.schema)))
+    each = targets_of(arguments, tool.targets, untrusted, set(field_names(tool.signature.schema)))
     found = list(await asyncio.to_thread(dict.fromkeys, each))
     if len(found) > limits.TARGETS:
         over = f"over {limits.TARGETS} values"
@@ -73,14 +74,6 @@ async def sources_of(
     if all(each.accepted for each in sources) and not any(target.declared for target in found):
         return None
     return sorted(sources, key=lambda each: each.accepted)[:SOURCES_SHOWN]
-
-
-def _fields(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from schema.get("properties") or ()
-    if isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _fields(part)
 
 
 def _search_the_start(search: Search, started: ev.Started, tool: Tool[..., Any]) -> None:

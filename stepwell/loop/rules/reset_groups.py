@@ -11,7 +11,6 @@ from stepwell.loop.rules import held_writes, resets, runtime_calls, tool_calls, 
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.run import OpenCall, RunState
-from stepwell.schemas.undo import UndoOf
 
 NOT_RUN = "This call was not run. Before this run was set back, it had begun to undo writes that go with it."
 UNDONE = "The write was undone before this run was set back."
@@ -65,9 +64,4 @@ def hold_calls(run: RunState) -> Iterator[ev.Event]:
 def adopt(run: RunState) -> Iterator[ev.Event]:
     """Call it while no call is open."""
     write = to_settle(run)[0]
-    issued = runtime_calls.issue(run, write.tool, write.arguments, IN_DOUBT)
-    if undoes := _undos_in_flight(run).get(write.key):
-        issued.undoes = UndoOf(key=undoes)
-    yield issued
-    adopted = write.model_copy(update={"call": issued.call.id})
-    yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)
+    yield from runtime_calls.adopt(run, write, IN_DOUBT, _undos_in_flight(run).get(write.key))

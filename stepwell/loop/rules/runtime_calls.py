@@ -1,9 +1,12 @@
 """Calls that the runtime issues itself. They pass the same gate, get a key, and go on record."""
 
+from collections.abc import Iterator
+
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
-from stepwell.schemas.calls import Call, call_id
+from stepwell.schemas.calls import Call, Unsettled, call_id
 from stepwell.schemas.run import RunState
+from stepwell.schemas.undo import UndoOf
 
 
 def issue(run: RunState, tool: str, arguments: Json, reason: str) -> ev.CallIssued:
@@ -16,3 +19,14 @@ def issue(run: RunState, tool: str, arguments: Json, reason: str) -> ev.CallIssu
         raise ValueError(f"Agent {run.spec.name} has no tool named {tool}.")
     call = Call(id=call_id(run.call_count + 1), tool=tool, arguments=arguments)
     return ev.CallIssued(call=call, reason=reason)
+
+
+def adopt(
+    run: RunState, write: Unsettled, reason: str, undoes: str | None = None
+) -> Iterator[ev.Event]:
+    """Take on a write in doubt that no open call has. `undoes` is the key of one that it reverses."""
+    issued = issue(run, write.tool, write.arguments, reason)
+    issued.undoes = UndoOf(key=undoes) if undoes else None
+    yield issued
+    adopted = write.model_copy(update={"run_id": run.run_id, "call": issued.call.id})
+    yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)

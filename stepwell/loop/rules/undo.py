@@ -16,7 +16,6 @@ from stepwell.loop.rules import (
 )
 from stepwell.loop.rules.describe import describe
 from stepwell.schemas import events as ev
-from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.reservations import Reservation, Settlement
 from stepwell.schemas.reviews import Decision, Hold, PendingReview, Rule
 from stepwell.schemas.run import OpenCall, RunState
@@ -43,15 +42,6 @@ def is_due(run: RunState) -> bool:
     unknown = any(_is_unknown(c) and atomic.is_grouped(run.spec, c.call.tool) for c in run.calls)
     under_way = any(c.undoes and c.phase != "done" for c in run.calls)
     return unknown or under_way or bool(_sets(run))
-
-
-def settle_first(run: RunState, write: Unsettled) -> Iterator[ev.Event]:
-    """Take on a write in doubt that no open call has."""
-    why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
-    issued = runtime_calls.issue(run, write.tool, write.arguments, why)
-    yield issued
-    adopted = write.model_copy(update={"run_id": run.run_id, "call": issued.call.id})
-    yield ev.WriteAdopted(write=adopted, arguments=write.arguments, in_flight=True)
 
 
 def _is_unknown(call: OpenCall) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from stepwell.loop import atomic
-from stepwell.loop.rules import conversation, undo
+from stepwell.loop.rules import conversation, runtime_calls
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import clip
 from stepwell.schemas.calls import Unsettled
@@ -97,4 +97,5 @@ def begin(run: RunState, request: UndoRequest, to_settle: list[Unsettled]) -> It
         )
     yield ev.UndoStarted(reason=reason, of=request.undo)
     for write in to_settle:
-        yield from undo.settle_first(run, write)
+        why = f"Run {write.run_id} left it in doubt, and it is settled before anything is undone."
+        yield from runtime_calls.adopt(run, write, why)
