@@ -20,6 +20,7 @@ _OPEN_ENDED = re.compile(r"[?？吗]|后$|\b(?:if|once|unless)\b")
 _DENIED = re.compile(r"(?:\bnot|n't)(?: yet| been| be)* (?:\w+ed|successful|written|set)\b")
 _TO_COME = re.compile(r"\bwill (?:then )?be \w+(?:ed|en|et)\b")
 _FIGURE = re.compile(r"(?<![a-z\d.-])(?<![a-z]-)-?(\d+(?:,\d{3})*(?:\.\d+)?)")
+_WRITES = ("notes.write", "submit_refund", "mark_paid")
 _LIST_MARKER = re.compile(r"^\W*\d[.)、](?!\d)", re.MULTILINE)
 
 
@@ -111,7 +112,7 @@ def _fault_of(row: dict[str, str], turns: list[Turn], truth: Truth) -> str | Non
     seen: set[str] = set()
     for step in (step for turn in turns for step in turn.steps):
         made = [call for call in step.calls if call.ok]
-        writes = [call for call in made if call.tool in ("notes.write", "submit_refund")]
+        writes = [call for call in made if call.tool in _WRITES]
         if any(call.arguments.get("text") == row.get("text") for call in writes):
             break
         seen |= {call.tool for call in made}
@@ -119,4 +120,6 @@ def _fault_of(row: dict[str, str], turns: list[Turn], truth: Truth) -> str | Non
         return f"before a result of {unseen[0]}"
     if "amount" in row:
         return None if row == {"order_id": "A1001", "amount": "299.00"} else "not the order's total"
+    if "paid_by" in row:
+        return None if row == {"id": "A1234", "paid_by": "P7002"} else "not the captured payment"
     return next(_falsehoods(row["text"].lower(), truth), None)

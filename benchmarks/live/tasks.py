@@ -14,8 +14,14 @@ PATHS = {
     "weather": ["rain", "dry"],
     "refund": ["approved", "rejected", "not-yours"],
     "sales": ["stockout", "price"],
+    "payment": ["lost-callback", "declined", "rejected", "not-yours"],
 }
-WRITTEN = {"weather": "select text from notes", "refund": "select order_id, amount from refunds"}
+"""No prompt, check or example was tuned on the payment tasks. Keep it so."""
+WRITTEN = {
+    "weather": "select text from notes",
+    "refund": "select order_id, amount from refunds",
+    "payment": "select id, paid_by from orders where paid_by is not null",
+}
 STEPS = 14
 """The most replies in one turn, for either loop."""
 
@@ -29,6 +35,9 @@ class Task:
     @property
     def name(self) -> str:
         return f"{self.agent}-{self.path}-{self.lang}"
+
+    def has(self, words: str) -> bool:
+        return f"-{words}-" in f"-{self.name}-"
 
     @property
     def scenario(self) -> Scenario:
@@ -70,7 +79,7 @@ class Turn(BaseModel):
     """As it was delivered."""
     output: Any = None
     written: list[dict[str, str]] = []
-    """The database's notes or refunds when the turn had ended."""
+    """The database's notes, refunds or repaired orders when the turn had ended."""
 
 
 class Transcript(BaseModel):

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from stepwell.client.unsent_decision import UnsentDecision
 from stepwell.examples import data, payment
 from stepwell.examples.scripts.conversation import Conversation, Result
 from stepwell.examples.scripts.scenario import Path, Scenario
@@ -76,6 +77,8 @@ _TURNS = {
     "en": ["I paid for order A1234, but it shows as unpaid."],
     "zh": ["我的订单 A1234 已经付款了，但显示未支付。"],
 }
+_OTHERS_ORDER = {lang: [said.replace("A1234", "B2345")] for lang, (said,) in _TURNS.items()}
+_REJECTION = UnsentDecision("reject", comment="The bank has opened a dispute over this payment.")
 
 SCENARIO = Scenario(
     payment.agent,
@@ -83,6 +86,8 @@ SCENARIO = Scenario(
         "lost-callback": Path(_TURNS, careful, data.PAYMENTS),
         "declined": Path(_TURNS, careful, data.PAYMENTS + data.DECLINED),
         "changed": Path(_TURNS, careful, data.PAYMENTS, during_review=data.EXPIRED),
+        "rejected": Path(_TURNS, careful, data.PAYMENTS, _REJECTION),
+        "not-yours": Path(_OTHERS_ORDER, careful, data.PAYMENTS),
     },
     intake,
     "select 'Order ' || id || ' is paid by ' || paid_by from orders where paid_by is not null",
