@@ -72,7 +72,7 @@ def test_a_break_in_a_schema_is_told_from_an_addition(way, fields, breaks):
 
 
 def test_the_manual_imports_only_public_names():
-    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*/*.md")])
     imports = re.findall(r"^from (stepwell\S*) import (.+)", manual, re.MULTILINE)
     assert imports
     for module, names in imports:

@@ -13,7 +13,7 @@ import pytest
 from stepwell.testing import ScriptedModel, call, harness
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/*/*.md")])]
 
 
 def blocks(page):
@@ -68,7 +68,7 @@ def test_the_links_lead_somewhere(page):
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "docs/architecture.md"])
+@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "docs/internals/architecture.md"])
 def test_the_files_that_a_contributor_is_sent_to_exist(name):
     paths = re.findall(r"`([a-z_]+/[a-z_/.0-9]*)`", (ROOT / name).read_text())
     folders = [ROOT, ROOT / "stepwell", ROOT / "stepwell/prompts", ROOT / "tests"]
@@ -78,4 +78,4 @@ def test_the_files_that_a_contributor_is_sent_to_exist(name):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

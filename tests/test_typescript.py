@@ -71,7 +71,9 @@ async def test_it_starts_a_run_once_approves_its_review_and_reads_the_result(ser
             first, again = await start(client, 1), await start(client, 1)
         refunds = [tuple(row) for row in shop.execute("select order_id, amount from refunds")]
     assert (first.returncode, again.returncode) == (0, 0), first.stderr + again.stderr
-    assert f"```text\n{first.stdout}```" in (DOCS / "temporal.md").read_text(), first.stdout
+    assert f"```text\n{first.stdout}```" in (DOCS / "reference/temporal.md").read_text(), (
+        first.stdout
+    )
     assert again.stdout.splitlines() == first.stdout.splitlines()[1:]
     assert refunds == [("A1001", "299.00")]
 

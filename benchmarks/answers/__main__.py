@@ -2,7 +2,7 @@
 
     python -m benchmarks.answers [--answers FILE] [--conversations FILE]
 
-docs/figures.md gives the form of both files, and the method.
+docs/reference/figures.md gives the form of both files, and the method.
 """
 
 import argparse

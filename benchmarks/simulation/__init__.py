@@ -1,1 +1,1 @@
-"""A seeded simulation of whole runs on the in-memory driver. `docs/simulation.md` has the method."""
+"""A seeded simulation of whole runs in memory. `docs/internals/simulation.md` has the method."""

@@ -77,7 +77,7 @@ class Gateway:
 def draw_fate(random: Random) -> tuple[str, float]:
     """What the gateway does with a write, and how long it takes. A refusal is raised.
 
-    A lost worker's write keeps its deadline. `docs/writes.md` says why it has to.
+    A lost worker's write keeps its deadline. `docs/reference/writes.md` says why it has to.
     """
     (fate,) = random.choices(list(_FATES), list(_FATES.values()))
     if fate in ("refuses", "is busy"):

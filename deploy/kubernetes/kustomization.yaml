@@ -1,4 +1,4 @@
-# Stepwell's own processes. Temporal, PostgreSQL and an ingress are yours. See docs/deployment.md.
+# Stepwell's own processes. Temporal, PostgreSQL and an ingress are yours. See docs/reference/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

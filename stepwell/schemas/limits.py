@@ -1,4 +1,4 @@
-"""The limits on sizes and counts. `docs/limits.md` says what happens past those that users meet.
+"""The limits on sizes and counts. `docs/reference/limits.md` says what happens past those that users meet.
 
 One that `loop` or `workflows` reads is a part of their rules, and so must not change for open runs.
 """

@@ -1,4 +1,4 @@
-"""The rows by which runs share keys, locks and limits. `docs/reservations.md` has their life.
+"""The rows by which runs share keys, locks and limits. `docs/reference/reservations.md` has their life.
 
 A row is taken before its write begins, and settled only on proof. Each change is made under an
 advisory lock on the row's id, and taking one also locks its lock and its limits' buckets.

@@ -43,5 +43,5 @@ def test_a_call_can_finish_from_every_phase_and_then_stays_finished():
 def test_the_diagram_in_the_docs_is_the_table():
     arrows = [f"    {old} --> {new}: {why}\n" for (old, new), why in TRANSITIONS.items()]
     diagram = f"```mermaid\nstateDiagram-v2\n    [*] --> new\n{''.join(arrows)}```"
-    page = Path(__file__).parents[2] / "docs/architecture.md"
+    page = Path(__file__).parents[2] / "docs/internals/architecture.md"
     assert diagram in page.read_text(), f"Put this in {page.name}:\n{diagram}"

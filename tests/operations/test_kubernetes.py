@@ -41,7 +41,7 @@ CONFIG_MAPS = {
 
 
 def secrets_in_the_manual():
-    manual = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+    manual = (ROOT / "docs/reference/deployment.md").read_text().replace("\\\n", "")
     commands = re.findall(r"^kubectl create secret generic (\S+)(.*)", manual, re.MULTILINE)
     return {name: re.findall(r"--from-literal=(\w+)=", rest) for name, rest in commands}
 

@@ -222,7 +222,7 @@ def routes():
 
 def columns():
     """Those that the manual offers to analysts, and that the tables have."""
-    manual = (FILE.parents[2] / "docs" / "store.md").read_text()
+    manual = (FILE.parents[2] / "docs/reference/store.md").read_text()
     for name, listed in re.findall(r"^\| `(\w+)` \| [^|]+ \| (`run_id`.*)", manual, re.MULTILINE):
         for column in tables.metadata.tables[name].columns:
             if f"`{column.name}`" in listed:

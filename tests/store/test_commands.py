@@ -106,7 +106,7 @@ async def test_sync_fills_an_empty_store(serve, temporal_server):
 
 
 async def test_the_query_in_the_manual(store):
-    manual = (Path(__file__).parents[2] / "docs/store.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/store.md").read_text()
     [query] = re.findall("```sql\n(.*?)```", manual, re.DOTALL)
     await tell(store, Story().review().refund("ann", "bob"))
     assert [row[1:] for row in await sql(store, query)] == [("r1", "refund", "ann, bob", "k1", 0)]

@@ -1,6 +1,6 @@
 """Runs pin their prompt version, so its rendering must never change.
 
-If this fails, add a version beside it, as docs/upgrades.md says. Do not edit the expected text.
+If this fails, add a version beside it, as docs/reference/upgrades.md says. Do not edit the expected text.
 """
 
 import json

@@ -1,7 +1,7 @@
 """The life of a call: its phases, and the legal transitions between them.
 
 The reducer changes a call's phase only through `move_to`, which holds it to the table. The diagram
-in `docs/architecture.md` is drawn from the same table.
+in `docs/internals/architecture.md` is drawn from the same table.
 """
 
 from stepwell.schemas.run import OpenCall, Phase, RunState
