@@ -1,10 +1,11 @@
 """Keeps a query from running a workflow ahead of its history.
 
 A query that has waited for a dead worker reaches another with the whole history, and so with events
-that no workflow task has brought yet. Temporal's core applies them, and keeps the commands for the
-next task. A replay has that task's events all at once, gives other commands, and fails for ever.
-So such a query is failed, which drops the run from the cache. Every caller can do without an answer,
-or asks again.
+that no completed workflow task has brought. Temporal's core applies them, and keeps the commands for
+the next task. A replay has that task's events all at once, gives other commands, and fails for ever.
+
+Nothing in an activation tells such events from those of a completed task. So a run that was replayed
+only to answer a query leaves the cache afterwards, and its next task replays it again.
 """
 
 from typing import Any
@@ -15,14 +16,17 @@ from temporalio.bridge.proto.workflow_completion import WorkflowActivationComple
 
 from stepwell.schemas.request import WORKFLOW
 
-REFUSAL = "The run has events that no workflow task has brought yet. Ask again."
+QUERY_WITHOUT_A_TASK = "legacy_query"
+REFUSAL = "The cached run was replayed for a query, and may be ahead of its history."
 
 
 class EarlyQueryGuard(worker.WorkflowRunner):
     """Wraps a worker's runner of unsandboxed workflows. Only runs are guarded."""
 
-    def __init__(self, runner: worker.WorkflowRunner | None = None) -> None:
-        self._runner = runner or worker.UnsandboxedWorkflowRunner()
+    def __init__(self, runner: worker.WorkflowRunner) -> None:
+        self._runner = runner
+        self.worker: worker.Worker | None = None
+        """Whose cache to evict from. Without it, the run's next task fails once, which evicts too."""
 
     def prepare_workflow(self, defn: Any) -> None:
         self._runner.prepare_workflow(defn)
@@ -31,22 +35,26 @@ class EarlyQueryGuard(worker.WorkflowRunner):
         instance = self._runner.create_instance(det)
         if det.info.workflow_type != WORKFLOW:
             return instance
-        activate, ahead = instance.activate, False
-        last_task, last_length = (0, 0), 0
+        activate, replayed, may_be_ahead = instance.activate, False, False
 
         def guarded(act: WorkflowActivation) -> WorkflowActivationCompletion:
-            nonlocal ahead, last_task, last_length
-            if not any(job.HasField("query_workflow") for job in act.jobs):
-                # History has grown, yet the time and the size are those of the last task.
-                task = act.timestamp.ToNanoseconds(), act.history_size_bytes
-                local = all(job.resolve_activity.is_local for job in act.jobs)
-                ahead = task == last_task and act.history_length > last_length and not local
-                last_task, last_length = task, act.history_length
-            elif ahead:
+            nonlocal replayed, may_be_ahead
+            kind = act.jobs[0].WhichOneof("variant") if act.jobs else None
+            if kind == "query_workflow":
+                if replayed and act.jobs[0].query_workflow.query_id == QUERY_WITHOUT_A_TASK:
+                    may_be_ahead = True
+                    self._evict(act.run_id)
+            elif may_be_ahead and kind != "remove_from_cache":
                 refused = WorkflowActivationCompletion(run_id=act.run_id)
                 refused.failed.failure.message = REFUSAL
                 return refused
+            else:
+                replayed = act.is_replaying
             return activate(act)
 
         instance.activate = guarded  # type: ignore[method-assign]
         return instance
+
+    def _evict(self, run_id: str) -> None:
+        if self.worker:
+            self.worker._bridge_worker.request_workflow_eviction(run_id)  # noqa: SLF001

@@ -78,6 +78,7 @@ class StepwellPlugin(worker.Plugin):
         config = worker.config(active_config=True)
         dispatcher, queue = _dispatcher_of(config), config["task_queue"]
         assert dispatcher
+        registration.attach(worker)
         drain = config["graceful_shutdown_timeout"].total_seconds()
         async with AsyncExitStack() as stack:
             try:

@@ -6,6 +6,8 @@ from typing import Any
 from temporalio.common import VersioningBehavior
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import (
+    UnsandboxedWorkflowRunner,
+    Worker,
     WorkerConfig,
     WorkflowInstance,
     WorkflowInstanceDetails,
@@ -26,7 +28,16 @@ def add_to(config: WorkerConfig) -> None:
     small = [SmallCache()] if config["max_cached_workflows"] < SMALL_CACHE_LIMIT else []
     config["interceptors"] = [*config.get("interceptors", ()), TracePropagation(), *small]
     runner = config.get("unsandboxed_workflow_runner")
-    config["unsandboxed_workflow_runner"] = _OnlyRuns(EarlyQueryGuard(runner))
+    config["unsandboxed_workflow_runner"] = EarlyQueryGuard(
+        _OnlyRuns(runner or UnsandboxedWorkflowRunner())
+    )
+
+
+def attach(worker: Worker) -> None:
+    """Call it with the worker that was made of such a configuration, before it polls."""
+    runner = worker.config(active_config=True)["unsandboxed_workflow_runner"]
+    if isinstance(runner, EarlyQueryGuard):  # A later plugin may have wrapped it.
+        runner.worker = worker
 
 
 def _workflows_for(config: WorkerConfig) -> Sequence[type]:

@@ -126,7 +126,9 @@ class Worker:
         )
         config.update(cast(temporal_worker.WorkerConfig, self._options))
         registration.add_to(config)
-        return temporal_worker.Worker(**config)
+        worker = temporal_worker.Worker(**config)
+        registration.attach(worker)
+        return worker
 
 
 def _check_options(options: dict[str, Any], max_activities: int) -> None:

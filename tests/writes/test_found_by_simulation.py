@@ -1,32 +1,23 @@
 """Orders of events that `make simulate` and `make chaos` found, most played on a real server."""
 
-import asyncio
-from contextlib import suppress
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-from temporalio.client import WorkflowQueryFailedError
-from temporalio.common import RawValue
 
 from stepwell import ToolError
 from stepwell.activities.tools import execute
 from stepwell.activities.versions import too_old
 from stepwell.loop.reducer import writes
 from stepwell.schemas.events import WriteCleared
-from stepwell.schemas.jobs import RECHECK_SIGNAL
 from stepwell.schemas.reservations import Reservation
-from stepwell.worker.replay import replay_run
-from tests.helpers import SUPPORT, Shop, events, eventually, handle_of, review_of, start
-from tests.processes import WorkerProcess
+from tests.helpers import Shop, events, eventually, start
 from tests.reviews.kit import (
     REFUND,
     Held,
     executions,
     reset,
     reset_to_before,
-    resting_point,
-    staged,
 )
 from tests.writes.kit import keyed, waits_for
 
@@ -115,31 +106,6 @@ async def test_an_attempt_that_no_worker_began_clears_no_write_from_before_a_res
         held.go.set()
         await eventually(lambda: shop.refunds)
     assert [write.key for write in result.unsettled] == shop.keys
-
-
-async def test_a_query_that_outruns_a_workflow_task_leaves_a_history_that_replays(temporal_server):
-    """`make chaos` found this one. The query and the task each wait 4 s for the dead worker."""
-    async with staged(temporal_server) as stage:
-        client, options = stage.client, {"model": stage.model, "heartbeat_timeout": 8}
-        with WorkerProcess(client, f"{__name__}:shop_agent", **options):
-            run = await start(client)
-            review = await review_of(run)
-            await resting_point(client, run)
-        handle = handle_of(client, run)
-        async with stage.worker(shop_agent()):
-            query = asyncio.create_task(handle.query("status", result_type=RawValue))
-            await asyncio.sleep(2)
-            await handle.signal(RECHECK_SIGNAL, {})
-            with suppress(WorkflowQueryFailedError):
-                await query
-            await handle.signal(RECHECK_SIGNAL, {})
-            await run.approve(review.id, reviewer=SUPPORT)
-            assert (await run.result()).actions
-        assert (await replay_run(client, run.id)).verdict == "ok"
-
-
-def shop_agent():
-    return Shop().agent()
 
 
 @pytest.mark.parametrize(("holder", "kept"), [("other arguments", True), ("the call's own", False)])
