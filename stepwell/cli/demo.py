@@ -3,9 +3,9 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -75,35 +75,32 @@ def demo(
 async def _play(
     server: "LocalServer", scenario: "Scenario", path: str, lang: str, *, scripted: bool, yes: bool
 ) -> Exit:
+    from stepwell.examples.scripts import crash
     from stepwell.testing import serve
 
     if task := asyncio.current_task():
         on_signals(task.cancel, signal.SIGTERM)
-    model = scenario.model(path) if scripted else None
+    way, model = scenario.way(path), scenario.model(path) if scripted else None
     with scenario.open(path) as db:
         deps = scenario.deps(db)
+        if way.kills_worker:
+            serving = crash.serve(scenario, db, model, server, _announce)
+        else:
+            serving = serve(scenario.agent, model=model, server=server, deps=deps)
         async with (
-            serve(scenario.agent, model=model, server=server, deps=deps) as client,
+            serving as client,
             scenario.outside_world(client, deps, lambda news: output.note(news, "dim")),
         ):
-            runs: list[Run] = []
             unattended = scenario.decision(path) if yes else None
             meanwhile = partial(scenario.change_during_review, db, path)
-            for n, words in enumerate(scenario.turns(path, lang), 1):
-                output.note(output.text((f"{scenario.user.id}> ", "bold"), words))
-                run = await client.start(
-                    scenario.agent.name,
-                    words,
-                    user=scenario.user,
-                    run_id=f"{scenario.name}-{n}",
-                    after=runs[-1].id if runs else None,
-                    attachments=scenario.attachments(n, path),
-                )
+            runs: list[Run] = []
+            async for run in _start_each_turn(client, scenario, path, lang):
                 runs.append(run)
                 if not await _turn(client, run, scenario, unattended, meanwhile):
                     break
             traces = [await run.trace() for run in runs]
-        for trace in traces:
+        interrupted = [t for t in traces if way.kills_worker and t.result and t.result.actions]
+        for trace in interrupted or traces:
             output.say(f"\nThe trace of run {trace.run_id}", "bold underline")
             reports.trace(trace, hints=False)
         output.say("\nNow in the database", "bold underline")
@@ -114,6 +111,30 @@ async def _play(
         return Exit.WAITING
     # Some paths are meant to end blocked. A model that cannot be reached is never the point.
     return Exit.STOPPED if result.stop.reason == "model_unavailable" else Exit.OK
+
+
+def _announce(news: str) -> None:
+    output.note(news, "bold magenta")
+
+
+async def _start_each_turn(
+    client: Client, scenario: "Scenario", path: str, lang: str
+) -> AsyncIterator[Run]:
+    async def start(words: str, **options: Any) -> Run:
+        output.note(output.text((f"{scenario.user.id}> ", "bold"), words))
+        return await client.start(scenario.agent.name, words, user=scenario.user, **options)
+
+    after = None
+    for n, words in enumerate(scenario.turns(path, lang), 1):
+        attachments = scenario.attachments(n, path)
+        run = await start(
+            words, run_id=f"{scenario.name}-{n}", after=after, attachments=attachments
+        )
+        yield run
+        after = run.id
+    if again := scenario.way(path).second_ticket.get(lang):
+        _announce("A second ticket for the same order. Its run knows nothing of the first.")
+        yield await start(again, run_id=f"{scenario.name}-second-ticket")
 
 
 async def _turn(

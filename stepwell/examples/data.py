@@ -15,6 +15,11 @@ create table policies (category primary key, window_days, photo_needed, automati
 insert into policies values ('electronics', 7, true, 0), ('books', 15, false, 50);
 create table refunds (id integer primary key, key unique, order_id unique, amount, reason);
 """
+LIKE_A_GATEWAY = """
+drop table refunds;
+create table refunds (id integer primary key, key unique, order_id, amount, reason);
+"""
+"""It honours an idempotency key, but would refund one order twice."""
 
 PAYMENTS = """
 create table orders (id primary key, customer, status, total, paid_by);
@@ -84,7 +89,14 @@ insert into price_changes values
 
 @contextmanager
 def database(*seeds: str) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)) as db:
-        db.row_factory = sqlite3.Row
+    with closing(connect(":memory:")) as db:
         db.executescript("".join(seeds))
         yield db
+
+
+def connect(
+    file: str, factory: type[sqlite3.Connection] = sqlite3.Connection
+) -> sqlite3.Connection:
+    db = sqlite3.connect(file, isolation_level=None, check_same_thread=False, factory=factory)
+    db.row_factory = sqlite3.Row
+    return db

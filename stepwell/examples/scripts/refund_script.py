@@ -123,6 +123,10 @@ def _first_turn(order_id: str) -> dict[str, list[str]]:
     return {lang: turns[:1] for lang, turns in _asking(order_id).items()}
 
 
+_ASKING_AGAIN = {
+    "en": "Order A1001 came damaged. Please submit a refund.",
+    "zh": "订单 A1001 破损了，请提交退款。",
+}
 _REJECT = UnsentDecision("reject", comment="The photo shows no damage.")
 _EDIT = UnsentDecision(
     "edit",
@@ -133,6 +137,13 @@ _EDIT = UnsentDecision(
 SCENARIO = Scenario(
     refund.agent,
     {
+        "crash": Path(
+            _asking("A1001"),
+            careful,
+            data.SHOP + data.LIKE_A_GATEWAY,
+            kills_worker=True,
+            second_ticket=_ASKING_AGAIN,
+        ),
         "approved": Path(_asking("A1001"), careful, data.SHOP),
         "photo": Path(_asking("A1003"), careful, data.SHOP, photo=cracked_screen),
         "no-photo": Path(_asking("A1003"), careful, data.SHOP),

@@ -32,6 +32,10 @@ class Path:
     """SQL that the rest of the shop runs while a review waits. Running it again changes nothing."""
     photo: Callable[[], File] | None = None
     """What the user attaches to their last turn."""
+    kills_worker: bool = False
+    """The demo kills the worker just after the write has committed."""
+    second_ticket: Mapping[str, str] = field(default_factory=dict)
+    """What the user then says in a new conversation, by language."""
 
 
 @dataclass(frozen=True)
@@ -60,28 +64,28 @@ class Scenario:
 
     def turns(self, path: str | None = None, lang: str = "en") -> list[str]:
         """What the user says. Each turn is a run that continues the one before."""
-        turns = self._way(path).turns
+        turns = self.way(path).turns
         if lang not in turns:
             raise ValueError(f"The language is one of: {', '.join(turns)}. Got {lang!r}.")
         return list(turns[lang])
 
     def attachments(self, turn: int, path: str | None = None) -> list[File]:
         """What the user attaches to a turn. Turns count from 1."""
-        photo = self._way(path).photo
+        photo = self.way(path).photo
         return [photo()] if photo and turn == len(self.turns(path)) else []
 
     def model(self, path: str | None = None) -> ScriptedModel:
-        self._way(path)
+        self.way(path)
         reply = partial(self.reply, path=path)
         return ScriptedModel(reply, intake=reply)
 
     def reply(self, request: ModelRequest, path: str | None = None) -> Any:
-        script = self.intake if request.purpose == "intake" else self._way(path).script
+        script = self.intake if request.purpose == "intake" else self.way(path).script
         return script(Conversation(request))
 
     def open(self, path: str | None = None) -> AbstractContextManager[Connection]:
         """The seeded database, for a worker's `deps`."""
-        return data.database(self._way(path).seed)
+        return data.database(self.way(path).seed)
 
     @asynccontextmanager
     async def outside_world(self, client: Client, deps: Any, tell: Tell) -> AsyncIterator[None]:
@@ -96,19 +100,19 @@ class Scenario:
 
     def decision(self, path: str | None = None) -> UnsentDecision:
         """What an unattended reviewer does."""
-        return self._way(path).decision
+        return self.way(path).decision
 
     def change_during_review(self, deps: Connection, path: str | None = None) -> bool:
         """Do what the rest of the shop does while a review waits. True if a row changed."""
         before = deps.total_changes
-        deps.executescript(self._way(path).during_review)
+        deps.executescript(self.way(path).during_review)
         return deps.total_changes > before
 
     def effects(self, deps: Connection) -> list[str]:
         """What has been written to the database."""
         return [row[0] for row in deps.execute(self.effects_query)] if self.effects_query else []
 
-    def _way(self, path: str | None) -> Path:
+    def way(self, path: str | None) -> Path:
         if path is not None and path not in self.ways:
             raise ValueError(f"The paths of {self.name} are: {', '.join(self.ways)}. Got {path!r}.")
         return self.ways[path or self.paths[0]]
