@@ -4,11 +4,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 3
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help install demo test test-fast simulate race scale chaos live lint format pins
+.PHONY: help install docs docs-serve demo test test-fast simulate race scale chaos live lint format pins
 
 help:
-	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
+	@echo "make demo     a killed worker, a second ticket, and one refund (ARGS=--yes approves it)"
+	@echo "make docs     build the manual into site/; make docs-serve shows it, with search"
 	@echo "make test     all the tests (ARGS go to pytest; JOBS=$(JOBS) processes)"
 	@echo "make test-fast  those that need no server"
 	@echo "make simulate 100,000 random runs in memory, most competing, held to the promises (ARGS=--help)"
@@ -23,16 +25,29 @@ help:
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Stepwell needs Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 1; }
-	@echo "Installing into $(VENV). This takes a minute or two, once." >&2
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the development tools into $(VENV). This takes a minute or two, once." >&2
+	@$(PIP_INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.installed-core
+
+$(VENV)/.installed-core: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Stepwell into $(VENV), once." >&2
+	@$(PIP_INSTALL) --no-compile -e .
 	@touch $@
 
-demo: install
+demo: $(VENV)/.installed-core
 	@$(BIN)/stepwell demo $(ARGS)
+
+docs: install
+	$(BIN)/zensical build --strict --clean
+
+docs-serve: install
+	$(BIN)/zensical serve
 
 test: install
 	@$(BIN)/python -c 'from stepwell.worker import temporal_cli; temporal_cli.find()'

@@ -7,7 +7,7 @@ resources: [migrate.yaml, worker.yaml, console.yaml]
 images:
   - name: stepwell
     newName: registry.example.com/stepwell
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 
 # A generated map's name changes with its content, so a new setting replaces the pods.
 configMapGenerator:
