@@ -106,3 +106,13 @@ def test_one_request_that_does_not_extend_misses_even_with_no_peer():
 def test_speed_is_judged_by_the_peers_on_temporal_alone():
     speeds = {"stepwell_default": 50, "temporal_openai": 30, "langgraph_pg": 80}
     assert verdicts({name: {"steps/s": speed} for name, speed in speeds.items()}) == [True]
+
+
+@pytest.mark.parametrize(
+    ("measure", "good", "bad"),
+    [("long run activities", 100, 101), ("long run KB", 105, 106), ("steps/s", 95, 85)],
+)
+def test_a_plain_agent_is_held_to_what_the_release_cost(measure, good, bad):
+    for value, met in ((good, True), (bad, False)):
+        results = {"stepwell_release": {measure: 100}, "stepwell_default": {measure: value}}
+        assert verdicts(results) == [met]

@@ -22,6 +22,7 @@ from benchmarks.race.lane import Plan
 from benchmarks.race.task import Figures
 from stepwell.testing import LocalServer
 from tests.postgres import Postgres
+from tests.released import source
 
 WORKLOADS = ["latency", "load", "long", "prompts"]
 
@@ -65,12 +66,16 @@ def environment(model_url: str) -> dict[str, str]:
 
 
 def race(name: str, model_url: str, options: argparse.Namespace) -> Figures:
-    with backend(task.CONTENDERS[name]) as (address, pid):
+    with backend(task.CONTENDERS[name]) as (address, pid), tempfile.TemporaryDirectory() as folder:
+        # `python -m` imports from the current folder first.
+        if name in report.RELEASE and not source.extract(folder):
+            sys.exit(f"{name} needs git's whole history. Name the other contenders with -c.")
+        variables = environment(model_url) | {"PYTHONPATH": str(Path(__file__).parents[2])}
         sizes = options.repeats, options.runs, options.at_once, options.long_steps
         plan = Plan(name, address, pid, model_url, options.workloads, *sizes)
         command = [sys.executable, "-m", "benchmarks.race.lane", json.dumps(asdict(plan))]
         lane = subprocess.run(
-            command, env=environment(model_url), stdout=subprocess.PIPE, timeout=options.cap
+            command, cwd=folder, env=variables, stdout=subprocess.PIPE, timeout=options.cap
         )
     if lane.returncode:
         sys.exit(f"{name} did not finish.")

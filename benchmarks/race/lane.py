@@ -70,9 +70,12 @@ class Lane:
         wall = await self.timed(self.plan.long_steps, run_id)
         if on_postgres:
             stored = await meters.database_bytes(address) - before
-        else:
-            stored = await meters.history_bytes(address, run_id)
-        return {"long run s": wall, "long run KB": stored / 1000}
+            return {"long run s": wall, "long run KB": stored / 1000}
+        return {
+            "long run s": wall,
+            "long run KB": await meters.history_bytes(address, run_id) / 1000,
+            "long run activities": await meters.activities(address, run_id),
+        }
 
     async def prompts(self) -> Figures:
         await self.timed(task.RECORDED_STEPS, recorded=True)

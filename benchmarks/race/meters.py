@@ -7,7 +7,7 @@ import psutil
 from psycopg import AsyncConnection, sql
 from temporalio.client import Client
 
-from benchmarks.histories import history_sizes
+from benchmarks.histories import activity_count, history_sizes
 from benchmarks.race.task import Json
 
 
@@ -25,6 +25,10 @@ def cpu_seconds(pid: int) -> float:
 async def history_bytes(address: str, workflow_id: str) -> int:
     """Of all its executions, as the server counts them against its limits."""
     return sum(await history_sizes(await Client.connect(address), workflow_id))
+
+
+async def activities(address: str, workflow_id: str) -> int:
+    return await activity_count(await Client.connect(address), workflow_id)
 
 
 async def database_bytes(address: str) -> int:

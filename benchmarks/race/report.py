@@ -9,29 +9,39 @@ STEPWELL = ("stepwell_default", "stepwell_inline")
 TEMPORAL_PEERS = ("temporal_openai", "temporal_pydantic")
 ALL_PEERS = (*TEMPORAL_PEERS, "langgraph_pg", "dbos_openai")
 MORE_IS_BETTER = {"steps/s"}
-COUNTS = {FOLLOWING, EXTENDING}
+COUNTS = {FOLLOWING, EXTENDING, "long run activities"}
+RELEASE = ("stepwell_release",)
+NOISE = 1.1
 TARGETS = [
-    ("stepwell_default", "steps/s", 1.25, TEMPORAL_PEERS),
+    ("stepwell_default", "steps/s", 1.5, TEMPORAL_PEERS),
     ("stepwell_inline", "steps/s", 2, TEMPORAL_PEERS),
-    ("stepwell_default", "worker CPU ms/step", 0.55, TEMPORAL_PEERS),
+    ("stepwell_default", "worker CPU ms/step", 0.5, TEMPORAL_PEERS),
     ("stepwell_default", "long run s", 1 / 3, TEMPORAL_PEERS),
     ("stepwell_default", "long run KB", 1 / 15, TEMPORAL_PEERS),
     ("stepwell_default", COST, 1.15, ALL_PEERS),
     ("stepwell_inline", COST, 1.15, ALL_PEERS),
+    ("stepwell_default", "long run activities", 1, RELEASE),
+    ("stepwell_default", "long run KB", 1.05, RELEASE),
+    ("stepwell_default", "steps/s", 1 / NOISE, RELEASE),
+    ("stepwell_default", "ms/step alone", NOISE, RELEASE),
+    ("stepwell_default", "worker CPU ms/step", NOISE, RELEASE),
+    ("stepwell_default", "long run s", NOISE, RELEASE),
 ]
 """Each as a multiple of whichever of its peers is best at that measure."""
 
 
 def table(results: dict[str, Figures]) -> str:
-    columns = list(next(iter(results.values())))
+    columns = list(dict.fromkeys(column for each in results.values() for column in each))
     rows = [["contender", *columns]]
-    rows += [[name, *(cell(c, each[c]) for c in columns)] for name, each in results.items()]
+    rows += [[name, *(cell(c, each.get(c)) for c in columns)] for name, each in results.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.rjust, row, widths))} |" for row in rows)
 
 
-def cell(column: str, value: float) -> str:
+def cell(column: str, value: float | None) -> str:
+    if value is None:
+        return ""
     return f"{value:g}" if column in COUNTS else f"{value:,.1f}"
 
 
@@ -48,7 +58,8 @@ def against_peers(results: dict[str, Figures]) -> Iterator[tuple[str, bool]]:
             more = measure in MORE_IS_BETTER
             ratio = results[name][measure] / (max(theirs) if more else min(theirs))
             met = ratio >= target if more else ratio <= target
-            yield verdict(f"{name}, {measure}: {ratio:.3f} times, target {target:.3f}", met)
+            whose = "the release's" if peers == RELEASE else "the best peer's"
+            yield verdict(f"{name}, {measure}: {ratio:.3f} of {whose}, target {target:.3f}", met)
 
 
 def all_requests_extend(results: dict[str, Figures]) -> Iterator[tuple[str, bool]]:

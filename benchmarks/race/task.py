@@ -18,6 +18,7 @@ Run = Callable[[str, str], Awaitable[str]]
 
 CONTENDERS: dict[str, Backend] = {
     "stepwell_default": "temporal",
+    "stepwell_release": "temporal",
     "stepwell_inline": "temporal",
     "floor_default": "temporal",
     "floor_inline": "temporal",
