@@ -21,6 +21,9 @@ from stepwell.store.token_stream import TokenWriter
 log = logging.getLogger("stepwell.store")
 
 INTERVAL_SECONDS = 0.25
+BUSY_INTERVAL_SECONDS = 1.0
+BUSY_RUNS = 5
+"""Most of a commit's cost is fixed, so after one with this many runs the next waits longer."""
 RETRY_SECONDS = 1.0
 DRAIN_SECONDS = 5.0
 BATCH_BYTES = 4 * limits.MB
@@ -36,7 +39,7 @@ class _Offer(NamedTuple):
 
 
 class Writer:
-    """Commits the events of all runs together, a few times a second.
+    """Commits the events of all runs together, at least once a second.
 
     What it cannot store, it has `repair(run_id)` fetch from the run's history later.
     """
@@ -57,6 +60,7 @@ class Writer:
         self._flushes: dict[asyncio.Future[bool], int] = {}
         self._offered = asyncio.Event()
         self._flush_requested = asyncio.Event()
+        self._interval = INTERVAL_SECONDS
         self._down = False
         self._full = False
         self._tasks: list[asyncio.Task[None]] = []
@@ -116,7 +120,7 @@ class Writer:
         while True:
             await self._offered.wait()
             with suppress(TimeoutError):
-                async with asyncio.timeout(RETRY_SECONDS if self._down else INTERVAL_SECONDS):
+                async with asyncio.timeout(RETRY_SECONDS if self._down else self._interval):
                     await self._flush_requested.wait()
             self._flush_requested.clear()
             goal = self._done + len(self._queue)
@@ -129,6 +133,7 @@ class Writer:
 
     async def _commit_next(self) -> bool:
         batch, count = self._next_batch()
+        self._interval = BUSY_INTERVAL_SECONDS if len(batch) >= BUSY_RUNS else INTERVAL_SECONDS
         try:
             await self._commit(batch)
         except StoreError as error:

@@ -1,5 +1,6 @@
 """The worker's queue to the store."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -34,6 +35,21 @@ async def test_events_are_committed_unasked_on_flush_and_on_exit(store: Store) -
         writer.offer("r1", story.events[2:])
     assert await status(store) == "completed"
     assert histories.asked == []
+
+
+async def test_a_busy_writer_commits_less_often_but_still_flushes_at_once(store, monkeypatch):
+    monkeypatch.setattr("stepwell.store.writer.BUSY_INTERVAL_SECONDS", 3600)
+    stories = [Story(f"r{n}").review().refund("ann").end() for n in range(5)]
+    async with Writer(store, Histories(store)) as writer:
+        for story in stories:
+            writer.offer(story.run_id, story.events[:1])
+        await until(lambda: status(store), "running")
+        writer.offer("r1", stories[1].events[1:2])
+        await asyncio.sleep(0.5)
+        assert await status(store) == "running"
+        assert await writer.flush(30)
+        writer.offer("r1", stories[1].events[2:])
+        await until(lambda: status(store), "completed")
 
 
 async def test_a_batch_takes_few_statements_however_many_runs_and_steps(store: Store) -> None:
