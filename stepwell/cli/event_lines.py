@@ -71,7 +71,7 @@ def _is_routine(event: ev.Event) -> bool:
         return event.verdict in ("allow", "continue")
     if isinstance(event, ev.CallPending | ev.CallbackExpected):  # Its wait says as much.
         return True
-    if isinstance(event, ev.Consulted):
+    if isinstance(event, ev.Consulted | ev.ReservationsSynced):
         return not event.error
     if isinstance(event, ev.AnswerChecked):
         return not event.problems
