@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 3
 
-.PHONY: help install demo test test-fast simulate race scale chaos live lint format pins
+.PHONY: help install demo test test-fast simulate race compare peers scale chaos live lint format pins
 
 help:
 	@echo "make demo     a refund, from the question to the trace (ARGS=--yes approves it)"
@@ -15,6 +15,7 @@ help:
 	@echo "make chaos    500 runs compete for 100 refunds, then 100 orders are fulfilled, under faults (ARGS=--help for more)"
 	@echo "make live     the scenarios on the configured model, beside a plain loop (ARGS=--help)"
 	@echo "make race     speed beside other runtimes, which go into $(VENV)-race"
+	@echo "make compare  one refund agent on those runtimes, through the same faults (ARGS=--help)"
 	@echo "make scale    one worker under thousands of runs, and large ones"
 	@echo "make lint     ruff, mypy and import-linter"
 	@echo "make format   let ruff mend what it can"
@@ -44,10 +45,15 @@ test-fast: install
 simulate: install
 	$(BIN)/python -m benchmarks.simulation $(ARGS)
 
-race: install
+peers: install
 	@test -d $(VENV)-race || $(BIN)/uv venv --quiet -p $(BIN)/python $(VENV)-race
 	@$(BIN)/uv pip install --quiet -p $(VENV)-race/bin/python -r benchmarks/race/requirements.txt -e .
+
+race: peers
 	$(VENV)-race/bin/python -m benchmarks.race $(ARGS)
+
+compare: peers
+	$(VENV)-race/bin/python -m benchmarks.compare $(ARGS)
 
 scale: install
 	$(BIN)/python -m benchmarks.scale $(ARGS)
