@@ -55,6 +55,21 @@ def test_orders_end_whole_undone_or_before_a_person():
     assert seen >= {"call_pending", "undone", "replied", "resumed", "cancelled", "terminated"}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(18, id="a reply claims a write whose undo was in flight"),
+        pytest.param(858, id="a write is reported late, and then looked up"),
+        pytest.param(1434, id="terminated with a group's first write in doubt"),
+        pytest.param(1990, id="terminated with a group's second write in doubt"),
+    ],
+)
+def test_what_a_reset_left_in_flight_is_accounted_for(seed):
+    played = play_fulfilment(seed)
+    assert "reset_noticed" in endings_and_events(played)
+    assert not played.broken
+
+
 @pytest.mark.parametrize("play", [play_alone, play_competing, play_fulfilment])
 def test_a_seed_gives_the_same_traces_again(play):
     def story(seed):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell.loop.context import observations, time_told
-from stepwell.loop.rules import answers, read_claims, resets, stop_conditions, undo
+from stepwell.loop.rules import answers, read_claims, reset_groups, resets, stop_conditions, undo
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
 from stepwell.schemas import jobs
 from stepwell.workflows.ask_model import ask
@@ -70,8 +70,8 @@ async def _read_and_judge(
 async def _run_checks(runner: ActivityRunner, answer: str, **fields: Any) -> jobs.CheckResult:
     run = runner.run
     unsettled = [write.tool for write in (*run.ledger.unsettled, *resets.in_doubt(run))]
-    before_reset = [action for action in resets.made_before(run) if not action.undone]
-    going = {write.tool for write in undo.being_undone(run)}
+    going = {write.tool for write in (*undo.being_undone(run), *reset_groups.being_undone(run))}
+    before_reset = [a for a in resets.made_before(run) if not (a.undone or a.tool in going)]
     written = [*run.ledger.tools, *(action.tool for action in before_reset)]
     seen = {(each.id, each.tool) for each in observations(run.context)}
     unobserved = [

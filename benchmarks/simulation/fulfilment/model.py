@@ -68,7 +68,7 @@ class FulfillingModel:
         others = sorted(name for name in tools if name.startswith("handoff"))
         if roll < 0.08 and others:
             return RawReply(calls=[RawCall("", random.choice(others), {})])
-        if roll < 0.22 and "helper" in tools and not results:
+        if roll < 0.22 and "helper" in tools and not (results or _told_of_a_reset(messages)):
             return RawReply(calls=[RawCall("", "helper", {"task": task(order)})])
         if last == "wait" and not left:
             return RawReply(calls=[RawCall("", "check_delivery", {"order": order})])
@@ -82,6 +82,13 @@ class FulfillingModel:
 
     async def close(self) -> None:
         """It holds nothing."""
+
+
+def _told_of_a_reset(messages: Sequence[Message]) -> bool:
+    """Its own writes are then not delegated again: without a key, a sub-agent's would be new ones."""
+    return any(
+        isinstance(each, RuntimeMessage) and "was set back" in each.text for each in messages
+    )
 
 
 def _succeeded(result: ToolResult) -> bool:

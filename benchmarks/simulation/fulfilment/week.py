@@ -104,7 +104,7 @@ class Week:
             run = await self._follow_up(run, order)
 
     async def _disturb(self, run: Run) -> None:
-        """Message, cancel or terminate it, often in mid-write."""
+        """Message, cancel, reset or terminate it, often in mid-write."""
         random = self._random
         while (roll := random.random()) < 0.7 and self._server.running(run.id):
             for _ in range(random.choice([0, 1, 1, 2, 4])):
@@ -116,6 +116,8 @@ class Week:
                     self._terminate(random.choice(family))
                 elif roll < 0.28:
                     await run.cancel("Never mind.")
+                elif roll > 0.55:
+                    self._faults["open run reset"] += self._server.reset(run.id, random)
                 else:
                     await run.message("Any news?", id=str(roll))
 

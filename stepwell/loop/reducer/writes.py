@@ -69,12 +69,22 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
         ledger.made_before_resume = {each: of for each, of in earlier.items() if of != this}
     if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
+    if ledger.before_reset and action.confirmed_by in ("reconcile", "reviewer"):
+        _drop_late_report(run, action.key)
     ledger.actions.append(action)
     ledger.action_bytes += len(action.to_bytes())
     while ledger.action_bytes > limits.ACTION_BYTES:
         ledger.action_bytes -= len(ledger.actions.pop(0).to_bytes())
         ledger.omitted += 1
     run.progress.seen.clear()  # The world has changed, so an old question may have a new answer.
+
+
+def _drop_late_report(run: RunState, key: str) -> None:
+    """An attempt from before a reset reported this write, and the run has since come to it again."""
+    ledger = run.ledger
+    for late in [a for a in ledger.actions if a.key == key and a.confirmed_by == "late"][:1]:
+        ledger.actions.remove(late)
+        ledger.action_bytes -= len(late.to_bytes())
 
 
 def on_late(run: RunState, event: ev.CommittedLate) -> None:

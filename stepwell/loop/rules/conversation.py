@@ -4,11 +4,12 @@ Facts, claims, files, evidence, context, untrusted marks and unsettled writes ca
 the plan belong to the old task, and approvals to the old calls, so they do not.
 """
 
+from collections.abc import Iterator
 from itertools import chain
 
 from stepwell.loop import atomic, context
 from stepwell.loop.reducer import apply
-from stepwell.loop.rules import compaction, result, writes
+from stepwell.loop.rules import compaction, resets, result, writes
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.call_results import (
@@ -29,15 +30,20 @@ def close_terminated(run: RunState) -> None:
     lost = WriteInDoubt(reason="The run was terminated during the attempt.")
     started = [call for call in run.calls if call.phase == "started"]
     rules = [*(writes.attempted(run, call, lost) for call in started), result.close_open_work(run)]
-    for event in chain(*rules):
+    for event in chain(*rules, _doubts_from_before_a_reset(run)):
         event.seq, event.at, event.step = run.seq, run.now, run.usage.steps
         apply.apply(run, event)
+
+
+def _doubts_from_before_a_reset(run: RunState) -> Iterator[ev.Event]:
+    """A run that ends by itself looks these up. One that was terminated could not."""
+    yield from (ev.WriteDoubted(write=write) for write in resets.in_doubt(run))
 
 
 def inherited(ended: RunState) -> ev.Inherited:
     unreported = ended.ledger.unreported if ended.child else None
     last = ended.ledger.last if unreported else None
-    if ended.calls:
+    if ended.calls or resets.in_doubt(ended):
         close_terminated(ended)
     entries = ended.context
     recap = next((entry for entry in entries if isinstance(entry, ev.Recap)), None)

@@ -11,6 +11,7 @@ from stepwell.loop.rules import held_writes, resets, runtime_calls, tool_calls, 
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import Unsettled
 from stepwell.schemas.run import OpenCall, RunState
+from stepwell.schemas.undo import GroupWrite
 
 NOT_RUN = "This call was not run. Before this run was set back, it had begun to undo writes that go with it."
 UNDONE = "The write was undone before this run was set back."
@@ -37,6 +38,14 @@ def record_undone(run: RunState) -> Iterator[ev.Event]:
 
 def _undos_in_flight(run: RunState) -> dict[str, str]:
     return (run.ledger.before_reset and run.ledger.before_reset.undoing) or {}
+
+
+def being_undone(run: RunState) -> list[GroupWrite]:
+    """The writes whose undo was in flight at the reset, and is yet to be settled."""
+    undos = _undos_in_flight(run)
+    keys = {undos.get(write.key) for write in resets.in_doubt(run)}
+    keys |= {call.undoes.key for call in run.calls if call.undoes and undos}
+    return [write for write in run.ledger.group_writes or () if write.key in keys]
 
 
 def to_settle(run: RunState) -> list[Unsettled]:
