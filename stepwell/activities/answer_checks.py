@@ -8,8 +8,8 @@ from stepwell.activities.claim_checks import Judge
 from stepwell.activities.runtime import Runtime, ServedAgent
 from stepwell.agents import internal
 from stepwell.agents.verdicts import Denied
-from stepwell.checks import figures
 from stepwell.checks.figures import field_names
+from stepwell.json_values import leaves
 from stepwell.loop import note_marker
 from stepwell.loop.context import observations
 from stepwell.loop.rules.builtin_tools import USER_FACING_ARGUMENTS
@@ -104,7 +104,7 @@ async def _check(runtime: Runtime, job: jobs.CheckJob, entries: list[Entry]) -> 
             problems=stray or [served.safe(f"The output is not valid. {explain(error)}")]
         )
     answer, screened = outcome.value, outcome.screened(job.answer)
-    said = "\n".join([answer, *figures.leaves(output)])
+    said = "\n".join([answer, *leaves(output)])
     problems = [] if answer.strip() else ["Nothing is left of the answer."]
     problems += stray
     problems += [

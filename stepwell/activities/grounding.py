@@ -11,6 +11,7 @@ from stepwell.activities.runtime import Runtime
 from stepwell.activities.tools.archive import Archive
 from stepwell.agents.context import Context
 from stepwell.checks import figures
+from stepwell.json_values import leaves
 from stepwell.loop.context import observations
 from stepwell.prompts.parts import spec_of
 from stepwell.prompts.v2.clock import zone_named
@@ -73,7 +74,7 @@ def _descriptions(schema: Any) -> Iterator[str]:
     """A schema's words and choices. Its lengths and bounds say nothing to a user."""
     if isinstance(schema, dict):
         said = [schema.get("description"), schema.get("enum")]
-        yield from figures.leaves([each for each in said if not isinstance(each, dict)])
+        yield from leaves([each for each in said if not isinstance(each, dict)])
     if isinstance(schema, dict | list):
         for part in schema.values() if isinstance(schema, dict) else schema:
             yield from _descriptions(part)

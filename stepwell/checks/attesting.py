@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any
 
 from stepwell.checks import amounts, write_claims
-from stepwell.checks.figures import leaves
 from stepwell.checks.results import data_of
 from stepwell.checks.write_record import KnownWrite, money_fields, names_in
+from stepwell.json_values import leaves
 from stepwell.schemas.base import dumps
 from stepwell.schemas.calls import Observation
 

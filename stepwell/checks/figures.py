@@ -46,15 +46,6 @@ def identifiers(text: str) -> set[str]:
     return named | {token for token in tokens if token.isdigit() and len(token) >= 5}
 
 
-def leaves(value: Any) -> Iterator[str]:
-    """The texts and numbers in parsed JSON."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
-
-
 def field_names(schema: Any) -> Iterator[str]:
     """The names of a JSON Schema's properties, at any depth."""
     if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from stepwell.checks.figures import leaves
 from stepwell.checks.linear_text import normalized
 from stepwell.checks.results import data_of
+from stepwell.json_values import leaves
 from stepwell.schemas import events as ev
 from stepwell.schemas.calls import SUB_AGENT_WRITES, Observation
 from stepwell.schemas.reviews import Origin

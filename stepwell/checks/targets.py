@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from stepwell.checks.figures import leaves
 from stepwell.checks.linear_text import normalized
+from stepwell.json_values import leaves
 from stepwell.schemas.base import Json
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from stepwell.checks import amounts, figures
 from stepwell.checks.results import data_of
+from stepwell.json_values import leaves
 from stepwell.loop.ids import names_an_identifier
 from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
@@ -266,7 +267,7 @@ def names_in(text: str) -> set[str]:
 
 
 def _identifiers(arguments: Json) -> set[str]:
-    return names_in("\n".join(figures.leaves(arguments)))
+    return names_in("\n".join(leaves(arguments)))
 
 
 def _shape(identifier: str) -> str:

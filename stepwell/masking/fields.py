@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, GetCoreSchemaHandler, RootModel, TypeAdapter, ValidationError
 from pydantic_core import CoreSchema, PydanticSerializationError, core_schema
 
+from stepwell.json_values import leaves
+
 HIDDEN = "[sensitive]"
 
 
@@ -61,7 +63,7 @@ def sensitive_values(adapter: TypeAdapter[Any], value: Any) -> list[str]:
     """The strings and numbers that `hide_fields` hides, as text, the longest first."""
     hiding = _HideContext()
     _dump(adapter, value, hiding)
-    texts = dict.fromkeys(text for text in _leaves(hiding.values) if text not in ("", HIDDEN))
+    texts = dict.fromkeys(text for text in leaves(hiding.values) if text not in ("", HIDDEN))
     return sorted(texts, key=len, reverse=True)
 
 
@@ -178,9 +180,9 @@ def _hide_missed_fields(value: Any, dumped: dict[str, Any], hiding: _HideContext
         name = key if key in infos else names.get(key, key)
         original = getattr(value, name, None)
         item = _hide_missed(original, item, hiding)
-        if (adapter := _marked_field(cls, name)) and HIDDEN not in _leaves(item):
+        if (adapter := _marked_field(cls, name)) and HIDDEN not in leaves(item):
             redone = _dump(adapter, original, hiding)
-            item = redone if HIDDEN in _leaves(redone) else item
+            item = redone if HIDDEN in leaves(redone) else item
         result[key] = item
     return result
 
@@ -194,11 +196,3 @@ def _marked_field(cls: type, name: str) -> TypeAdapter[Any] | None:
     if get_origin(hint) is Annotated and any(map(_is_marker, get_args(hint)[1:])):
         hint = Annotated[Any, Sensitive]
     return TypeAdapter(hint)
-
-
-def _leaves(dumped: Any) -> Iterator[str]:
-    if isinstance(dumped, dict | list):
-        for item in dumped.values() if isinstance(dumped, dict) else dumped:
-            yield from _leaves(item)
-    elif dumped is not None and not isinstance(dumped, bool):
-        yield str(dumped)

@@ -89,6 +89,7 @@ def _of_values(*values: Any) -> set[str]:
 
 
 def _leaves(value: Any) -> Iterator[str]:
+    """Unlike `json_values.leaves`, with the booleans, which are terms too."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
