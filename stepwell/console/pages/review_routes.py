@@ -44,15 +44,15 @@ async def review(
     if not (decision and is_sent_by(decision, person)):
         mine = (each for each in found.queued if same_person(each.reviewer, person.user))
         decision = next((each.decision_id or "?" for each in mine if found.is_open), None)
-    writes = await listing.writes_of(found.review.run_id) if view and found.closed else []
+    if view and found.closed:
+        writes = await listing.writes_of(found.review.run_id)
+        view.outcomes = {write.key: write.outcome for write in writes}
     if not decision:
-        return _review_page(request, found, writes=writes)
+        return _review_page(request, found, view)
     judged = view.judged(person.user, decision) if view else None
     sent = view.fate(judged) if view else "late"
     following = await _following(request, person, listing, found.review)
-    return _review_page(
-        request, found, sent=sent, judged=judged, writes=writes, following=following
-    )
+    return _review_page(request, found, view, sent=sent, judged=judged, following=following)
 
 
 async def _following(
@@ -81,11 +81,11 @@ async def decide(
     typed = dict(parse_qsl(body, keep_blank_values=True))
     found = await service.review(person, run, id)
     if (view := ReviewPage.of(found)) is None:
-        return _review_page(request, found, 409, typed=typed, fate="late")
+        return _review_page(request, found, view, 409, typed=typed, fate="late")
     decision, problems = decision_from(view, typed, person)
     if problems:
         fate = "unreadable" if found.is_open else "late"
-        return _review_page(request, found, 422, typed=typed, fate=fate, problems=problems)
+        return _review_page(request, found, view, 422, typed=typed, fate=fate, problems=problems)
     try:
         receipt = await service.decide(person, run, id, decision)
     except Exception as error:
@@ -95,19 +95,20 @@ async def decide(
         # With the same nonce, a decision that did arrive is not counted again.
         fate = "unsent" if problem.status == 503 else "refused"
         again = {"typed": typed, "nonce": typed.get("nonce", ""), "reason": problem.message}
-        return _review_page(request, found, problem.status, fate=fate, **again)
+        return _review_page(request, found, view, problem.status, fate=fate, **again)
     if receipt.applied or receipt.queued:
         asked = inbox_filters.asked_in(request)
         sent = link(request, "/review", run=run, id=id, **asked, decision=decision.decision_id)
         return RedirectResponse(sent, 303)
     found = await service.review(person, run, id)
     fate = "refused" if found.is_open else "late"
-    return _review_page(request, found, 409, typed=typed, fate=fate, reason=receipt.reason)
+    view = ReviewPage.of(found)
+    return _review_page(request, found, view, 409, typed=typed, fate=fate, reason=receipt.reason)
 
 
-def _review_page(request: Request, found: ReviewView, status: int = 200, **values: Any) -> Response:
-    if view := ReviewPage.of(found):
-        view.outcomes = {write.key: write.outcome for write in values.get("writes", ())}
+def _review_page(
+    request: Request, found: ReviewView, view: ReviewPage | None, status: int = 200, **values: Any
+) -> Response:
     blank: dict[str, Any] = dict.fromkeys(("fate", "reason", "sent", "judged", "following"))
     blank |= {"typed": {}, "problems": {}, "nonce": secrets.token_hex(16)}
     blank["asked"] = inbox_filters.asked_in(request)
