@@ -73,9 +73,12 @@ class Listing:
             return list(filter(fits, found))
         return []
 
-    async def digests(self, person: Person, runs: Sequence[RunSummary]) -> list[RunDigest]:
+    async def digests(
+        self, person: Person, runs: Sequence[RunSummary], *, with_reviews: bool = True
+    ) -> list[RunDigest]:
         """Of runs that this person may see."""
-        return [_redacted(person, each) for each in await digests.of_runs(self._db, runs)]
+        found = await digests.of_runs(self._db, runs, with_reviews=with_reviews)
+        return [_redacted(person, each) for each in found]
 
     async def search(
         self, person: Person, query: str, tenant: str | None, limit: int, cursor: str | None
@@ -164,6 +167,13 @@ class Listing:
             async with asyncio.timeout(STORE_SECONDS):
                 return await write_log.of_run(self._db, run_id)
         return []
+
+    async def undone_in(self, run_ids: Sequence[str]) -> set[str]:
+        """The keys of the writes that `writes_of` would give as undone, in one query."""
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(STORE_SECONDS):
+                return await write_log.undone_in(self._db, run_ids)
+        return set()
 
     async def overview(self, person: Person, days: Sequence[date]) -> Overview:
         _require_auditor(person, "see the overview")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, exists, func, select
+from sqlalchemy import ColumnElement, and_, exists, select
 
 from stepwell.schemas import events as ev
 from stepwell.schemas.audit import LoggedReview, PastDecision, RunDigest
@@ -22,18 +22,19 @@ FIRST_EVENTS = 12
 REQUEST_CHARACTERS = 300
 
 
-async def of_runs(db: Database, runs: Sequence[RunSummary]) -> list[RunDigest]:
+async def of_runs(
+    db: Database, runs: Sequence[RunSummary], *, with_reviews: bool = True
+) -> list[RunDigest]:
     """What cannot be read is left out."""
     found = {run.run_id: RunDigest(run=run) for run in runs}
     e, log, r = t.events.c, t.write_log.c, t.reviews.c
     said = select(e.run_id, e.body).where(e.run_id.in_(found), e.superseded == 0)
     said = said.where(e.seq < FIRST_EVENTS, e.type.in_(("started", "said"))).order_by(e.seq.desc())
-    writes = _first(write_log.selected().where(log.run_id.in_(found)), log.run_id, log.at)
-    reviews = _first(
-        select(t.reviews).where(r.run_id.in_(found), _was_asked(t.reviews)),
-        r.run_id,
-        r.opened_at.desc(),
+    writes = lists.first_of_each_run(
+        write_log.selected().where(log.run_id.in_(found)), log.at, SHOWN
     )
+    reviews = select(t.reviews).where(r.run_id.in_(found), _was_asked(t.reviews))
+    reviews = lists.first_of_each_run(reviews, r.opened_at.desc(), SHOWN)
     async with db.reading() as connection:
         for run_id, body in await connection.execute(said):
             with suppress(StoreError, ValueError):
@@ -44,16 +45,10 @@ async def of_runs(db: Database, runs: Sequence[RunSummary]) -> list[RunDigest]:
         rows = (await connection.execute(writes)).mappings().all()
         for write in await write_log.described(db, connection, rows):
             found[write.run_id].writes.append(write)
-        for row in (await connection.execute(reviews)).mappings():
+        for row in (await connection.execute(reviews)).mappings() if with_reviews else ():
             with suppress(StoreError, ValueError):
                 found[row["run_id"]].reviews.insert(0, _review(db, row))
     return list(found.values())
-
-
-def _first(query: Select[*tuple[Any, ...]], run_id: Any, order: Any) -> Select[*tuple[Any, ...]]:
-    place = func.row_number().over(partition_by=run_id, order_by=order).label("place")
-    numbered = query.add_columns(place).subquery()
-    return select(numbered).where(numbered.c.place <= SHOWN).order_by(numbered.c.place)
 
 
 def _review(db: Database, row: Any) -> LoggedReview:

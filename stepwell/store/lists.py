@@ -168,6 +168,14 @@ def _urgency(table: Table) -> Order:
     return [table.c.due_at, table.c.opened_at, table.c.run_id, table.c.review_id]
 
 
+def first_of_each_run(
+    query: Select[*tuple[Any, ...]], order: Any, most: int
+) -> Select[*tuple[Any, ...]]:
+    place = func.row_number().over(partition_by=query.selected_columns.run_id, order_by=order)
+    numbered = query.add_columns(place.label("place")).subquery()
+    return select(numbered).where(numbered.c.place <= most).order_by(numbered.c.place)
+
+
 def newest_first(
     query: Select[*tuple[Any, ...]], order: Order, cursor: str | None
 ) -> Select[*tuple[Any, ...]]:

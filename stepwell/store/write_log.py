@@ -85,6 +85,14 @@ async def of_run(db: Database, run_id: str) -> list[LoggedWrite]:
         return await described(db, connection, found[::-1])
 
 
+async def undone_in(db: Database, run_ids: Sequence[str]) -> set[str]:
+    """The keys of those that `of_run` would give as undone."""
+    query = selected().where(log.c.run_id.in_([clean(each) for each in run_ids]))
+    async with db.reading() as connection:
+        found = await connection.execute(lists.first_of_each_run(query, log.c.at.desc(), OF_A_RUN))
+        return {row["key"] for row in found.mappings() if row["latest"] == "undone"}
+
+
 async def described(
     db: Database, connection: AsyncConnection, rows: Sequence[Any]
 ) -> list[LoggedWrite]:

@@ -66,7 +66,7 @@ async def runs(request: Request, person: CurrentPerson, listing: CurrentListing)
     return render(
         request,
         "runs",
-        found=await listing.digests(person, found.items),
+        found=await listing.digests(person, found.items, with_reviews=False),
         following=found.cursor,
         queued=[] if cursor or period else await listing.unstarted(person, filters),
         asked=asked,

@@ -92,10 +92,13 @@ async def run(
     )
 
 
+def _wrote(view: RunView) -> bool:
+    return bool(view.counts.keys() & {"write_started", "acted"})
+
+
 async def _writes(listing: Listing, view: RunView) -> list[LoggedWrite]:
     """The store hears of a terminated run only at the next sweep."""
-    wrote = view.counts.keys() & {"write_started", "acted"}
-    writes = await listing.writes_of(view.trace.run_id) if wrote else []
+    writes = await listing.writes_of(view.trace.run_id) if _wrote(view) else []
     for write in writes:
         if (
             view.trace.result is None
@@ -160,8 +163,8 @@ async def conversation(
     page = min(max(page or place // TURNS_PER_PAGE + 1, 1), pages)
     shown = turns[(page - 1) * TURNS_PER_PAGE : page * TURNS_PER_PAGE]
     views = await asyncio.gather(*(_turn(person, service, turn) for turn in shown))
-    logged = [write for view in views if view for write in await _writes(listing, view)]
-    undone = {write.key for write in logged if write.outcome == "undone"}
+    wrote = [view.trace.run_id for view in views if view and _wrote(view)]
+    undone = await listing.undone_in(wrote) if wrote else set()
     return render(
         request,
         "conversation",
