@@ -1,6 +1,9 @@
 """Fixtures for tests that run on both databases."""
 
+import asyncio
+import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -26,17 +29,43 @@ def kind(request: pytest.FixtureRequest) -> str:
     return str(request.param)
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("template") / "store.db"
+    _migrate(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server: Postgres) -> str:
+    _migrate(url := postgres_server.new_database())
+    return url
+
+
+def _migrate(url: str) -> None:
+    async def migrate() -> None:
+        async with Store(url) as store:
+            await store.upgrade()
+
+    with ThreadPoolExecutor() as pool:  # This thread's event loop is the test's.
+        pool.submit(asyncio.run, migrate()).result()
+
+
 @pytest.fixture
 def url(kind: str, request: pytest.FixtureRequest, tmp_path: Path) -> str:
-    """Of an empty database."""
-    if kind == "sqlite":
-        return f"sqlite:///{tmp_path}/store.db"
-    return str(request.getfixturevalue("postgres").new_database())
+    """Of an empty database, unless the test has `database_url`: a copy is quicker than migrating."""
+    postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None
+    template = None
+    if "database_url" in request.fixturenames:
+        template = request.getfixturevalue("postgres_template" if postgres else "sqlite_template")
+    if postgres:
+        return str(postgres.new_database(like=template))
+    if template:
+        shutil.copy(template, tmp_path / "store.db")
+    return f"sqlite:///{tmp_path}/store.db"
 
 
 @pytest.fixture
-async def database_url(url: str) -> str:
+def database_url(url: str) -> str:
     """Of a database that is ready for a worker."""
-    async with Store(url) as store:
-        await store.upgrade()
     return url

@@ -126,11 +126,12 @@ class Postgres:
     def stop(self) -> None:
         self._call("pg_ctl", "-D", self._data, "-m", "fast", "-w", "stop")
 
-    def new_database(self) -> str:
-        """The URL of an empty database."""
+    def new_database(self, like: str | None = None) -> str:
+        """The URL of an empty database, or of a copy of the idle one whose URL is `like`."""
         self._databases += 1
         name = f"db{self._databases}"
-        self._call("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", USER, name)
+        template = ["-T", like.rpartition("/")[2]] if like else []
+        self._call("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", USER, *template, name)
         return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{name}"
 
     @contextmanager

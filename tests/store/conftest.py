@@ -7,9 +7,8 @@ from stepwell.store import Store, repairs, writer
 
 
 @pytest.fixture
-async def store(url: str) -> AsyncIterator[Store]:
-    async with Store(url) as store:
-        await store.upgrade()
+async def store(database_url: str) -> AsyncIterator[Store]:
+    async with Store(database_url) as store:
         yield store
 
 
