@@ -81,20 +81,20 @@ async def say_nothing(self, commit):
 
 
 @pytest.mark.parametrize(
-    ("place", "name", "bug", "finding"),
+    ("place", "name", "bug", "finding", "first"),
     [
-        (writes, "attempted", take_a_lost_attempt_for_a_refusal, "written twice"),
-        (writes, "is_repeat", lambda run, call: False, "written twice"),
-        (reviews, "approvals_lacking", count_approvals_not_people, "unapproved"),
-        (tool_calls, "job_for", forget_untrusted_text, "after untrusted text"),
-        (LateCommits, "_report", say_nothing, "missing from actions"),
-        (signals, "next_deadline", lambda run: None, "never ended"),
+        (writes, "attempted", take_a_lost_attempt_for_a_refusal, "written twice", 28),
+        (writes, "is_repeat", lambda run, call: False, "written twice", 0),
+        (reviews, "approvals_lacking", count_approvals_not_people, "unapproved", 0),
+        (tool_calls, "job_for", forget_untrusted_text, "after untrusted text", 66),
+        (LateCommits, "_report", say_nothing, "missing from actions", 0),
+        (signals, "next_deadline", lambda run: None, "never ended", 31),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_it_finds_a_planted_bug(monkeypatch, place, name, bug, finding):
+def test_it_finds_a_planted_bug(monkeypatch, place, name, bug, finding, first):
     monkeypatch.setattr(place, name, bug)
-    assert_found(monkeypatch, play_alone, finding)
+    assert_found(monkeypatch, play_alone, finding, first)
 
 
 async def count_nothing(connection, quota, now):
@@ -110,18 +110,18 @@ async def recover_nothing(runtime, row, now):
 
 
 @pytest.mark.parametrize(
-    ("place", "name", "bug", "finding"),
+    ("place", "name", "bug", "finding", "first"),
     [
-        (Reservations, "doubt", free_a_write_in_doubt, "order paid twice"),
-        (limit_uses, "used", count_nothing, "cap passed"),
-        (approval_basis, "why_void", lambda approved, now: None, "stale approval"),
-        (recovery, "start_if_abandoned", recover_nothing, "stuck"),
+        (Reservations, "doubt", free_a_write_in_doubt, "order paid twice", 0),
+        (limit_uses, "used", count_nothing, "cap passed", 0),
+        (approval_basis, "why_void", lambda approved, now: None, "stale approval", 0),
+        (recovery, "start_if_abandoned", recover_nothing, "stuck", 4),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_it_finds_a_bug_planted_among_competing_runs(monkeypatch, place, name, bug, finding):
+def test_it_finds_a_bug_planted_among_competing_runs(monkeypatch, place, name, bug, finding, first):
     monkeypatch.setattr(place, name, bug)
-    assert_found(monkeypatch, play_competing, finding)
+    assert_found(monkeypatch, play_competing, finding, first)
 
 
 async def find_nothing(*given):
@@ -133,7 +133,7 @@ async def find_nothing(*given):
     [
         (undo, "is_due", lambda run: False, "only a part stands", 0),
         (partial_groups, "flag", find_nothing, "only a part stands", 19),
-        (reserver, "is_provisional", find_nothing, "only a part stands", 1),
+        (reserver, "is_provisional", find_nothing, "only a part stands", 18),
         (undo_reducer, "_marked", lambda action, event: action, "said to stand", 0),
         (claim_checks.Judge, "by_phrases", lambda *given: [], "false claim", 0),
         (writes, "attempted", take_a_lost_attempt_for_a_refusal, "twice", 10),
@@ -141,12 +141,12 @@ async def find_nothing(*given):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_it_finds_a_bug_planted_in_fulfilment(monkeypatch, place, name, bug, finding, first):
-    """`first` is at or near a seed that shows it, to save time."""
     monkeypatch.setattr(place, name, bug)
     assert_found(monkeypatch, play_fulfilment, finding, first)
 
 
-def assert_found(monkeypatch, play, finding, first=0):
+def assert_found(monkeypatch, play, finding, first):
+    """`first` is at or near a seed that shows it, to save time."""
     seeds = range(first, first + 300)
     seed = next((n for n in seeds if finding in " ".join(play(n).broken)), None)
     print(f"Found at seed {seed}.")
