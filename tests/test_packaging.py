@@ -46,18 +46,23 @@ def source(tmp_path):
     return copy
 
 
-def install_and_run_the_demo(requirement, source, folder):
+def contents(folder):
+    files = (path for path in folder.glob("stepwell/**/*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def installed(requirement, source, folder):
     """Gives the command that installs more."""
     uv, python = find_uv_bin(), folder / "venv/bin/python"
     sh(uv, "venv", "--python", sys.executable, "venv", cwd=folder)
     install = [uv, "pip", "install", "-p", python, "-c", ROOT / "constraints.txt"]
     sh(*install, requirement, cwd=folder)
+    files = contents(source)
     shutil.rmtree(source)
 
     [site] = folder.glob("venv/lib/*/site-packages")
     assert [name for name in (*LINKS, "tests", "pytest") if (site / name).exists()] == []
-    printed = sh(folder / "venv/bin/stepwell", "demo", "--yes", cwd=folder)
-    assert printed.endswith("Now in the database\n  Refund of 299.00 for order A1001\n")
+    assert contents(site) == files
     return install
 
 
@@ -68,9 +73,10 @@ def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo_and_the_examp
     [wheel] = tmp_path.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    files = [path for path in source.glob("stepwell/**/*") if path.is_file()]
-    assert shipped == {path.relative_to(source).as_posix() for path in files}
-    install = install_and_run_the_demo(wheel, source, tmp_path)
+    assert shipped == contents(source).keys()
+    install = installed(wheel, source, tmp_path)
+    printed = sh(tmp_path / "venv/bin/stepwell", "demo", "--yes", cwd=tmp_path)
+    assert printed.endswith("Now in the database\n  Refund of 299.00 for order A1001\n")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
@@ -89,8 +95,9 @@ def test_the_wheel_built_from_the_sdist_is_whole_and_runs_the_demo_and_the_examp
         assert EXAMPLES[example.name] in printed
 
 
-def test_an_install_from_a_git_url_runs_the_demo(source, tmp_path):
+def test_an_install_from_a_git_url_has_the_same_files_and_the_command(source, tmp_path):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "All"]):
         sh(*git, *words, cwd=source)
-    install_and_run_the_demo(f"stepwell @ git+{source.as_uri()}", source, tmp_path)
+    installed(f"stepwell @ git+{source.as_uri()}", source, tmp_path)
+    assert (tmp_path / "venv/bin/stepwell").is_file()
