@@ -14,6 +14,8 @@ SETTINGS = ("STEPWELL_", "OTEL_", "TEMPORAL_", *PROVIDERS)
 
 SERVERS = {"temporal_server", "postgres_server", "postgres", "spawn"}
 """Fixtures that start a server or a worker's process."""
+FIRST = ("test_packaging.py", "test_chaos.py")
+"""Begun late, these would leave a core idle. Chaos is second, by when CI's lint is mostly done."""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,6 +24,7 @@ def pytest_collection_modifyitems(items):
         kind = getattr(item, "callspec", None) and item.callspec.params.get("kind")
         if SERVERS & set(item.fixturenames) or kind == "postgresql":
             item.add_marker("server")
+    items.sort(key=lambda item: (*FIRST, item.path.name).index(item.path.name))
 
 
 @pytest.fixture
@@ -53,8 +56,10 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_logfinish():
-    if gc.get_count()[0] > 50_000:
-        gc.collect()
+    """What has outlived one collection is mostly caches, so only every tenth goes through it."""
+    new, _, since_a_full_one = gc.get_count()
+    if new > 50_000:
+        gc.collect(2 if since_a_full_one >= 9 else 1)
 
 
 @pytest.fixture(autouse=True)
