@@ -1,6 +1,6 @@
 """A run's first activity, which loads its agent."""
 
-from stepwell.activities import guardrails, tailor
+from stepwell.activities import guardrails, tailor, versions
 from stepwell.activities.runtime import Runtime, failure
 from stepwell.loop.rules.budgets import unpriced
 from stepwell.prompts.v2.clock import zone_named
@@ -18,6 +18,7 @@ async def start(runtime: Runtime, job: jobs.StartJob) -> jobs.StartResult:
         raise failure(str(error), "request", retry=False) from None
     spec = tailor.by_roles(served, request.user)
     spec = spec.model_copy(update={"notifiers": 0}) if request.simulation else spec
+    spec = spec if job.rules_version else versions.for_first_release(spec)
     result = jobs.StartResult(spec=spec, to_tailor=tailor.is_needed(served) or None)
     if not any(guardrail.on == "input" for guardrail in served.agent.guardrails):
         result.screened = await guardrails.screen_text(served, "input", None, request.input)

@@ -104,6 +104,8 @@ class Parentage(Wire):
     """The fingerprints of the latest write, if an earlier run of this sub-agent made it."""
     messages: list[ShownMessage] | None = None
     files: list[FileRef] | None = None
+    rules_version: int | None = None
+    """The parent's. Absent if the first release began it."""
 
 
 class Started(Stamped):

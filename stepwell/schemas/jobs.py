@@ -113,6 +113,8 @@ class ContextPage(Wire):
 
 class StartJob(Job):
     request: Request
+    rules_version: int | None = None
+    """Absent if the first release asks, or began the run's parent. Its workers may still be up."""
 
 
 class Screened(Wire):

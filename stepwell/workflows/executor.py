@@ -21,7 +21,7 @@ from stepwell.schemas.base import Wire
 from stepwell.schemas.payloads import pack, unpack
 from stepwell.schemas.run import RunState
 from stepwell.schemas.spec import Tuning
-from stepwell.workflows import markers
+from stepwell.workflows import first_release, markers
 from stepwell.workflows.journal import Journal
 
 W = TypeVar("W", bound=Wire)
@@ -227,10 +227,9 @@ class ActivityRunner:
             self._task, self._task_bytes = task, 0
         return self._task_bytes
 
-    @staticmethod
-    async def _outcome(handle: workflow.ActivityHandle[RawValue], answer: ResultType[W]) -> W:
+    async def _outcome(self, handle: workflow.ActivityHandle[RawValue], answer: ResultType[W]) -> W:
         try:
-            return unpack(answer, await handle)
+            result = unpack(answer, await handle)
         except ActivityError as error:
             cause = error.cause
             if isinstance(cause, ApplicationError):
@@ -243,6 +242,9 @@ class ActivityRunner:
             raise ActivityFailed(error.type or "error", error.message) from None
         except ActivityTimeout:
             raise ActivityFailed("lost", "It took too long.") from None
+        if self.journal.begun:
+            first_release.drop_newer_fields(self.run.spec, result)
+        return result
 
 
 async def _until_a_worker_takes_it(

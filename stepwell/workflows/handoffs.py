@@ -5,6 +5,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.request import Request
 from stepwell.schemas.run import OpenCall
+from stepwell.schemas.spec import RULES_VERSION
 from stepwell.workflows import start
 from stepwell.workflows.executor import ActivityFailed, ActivityOptions, ActivityRunner, as_code
 
@@ -18,7 +19,7 @@ async def hand_off(runner: ActivityRunner, call: OpenCall) -> None:
     options = ActivityOptions(summary=as_code(f"Hand off to {agent}"))
     screened = jobs.Screened()
     try:
-        job = jobs.StartJob(agent=agent, request=request)
+        job = jobs.StartJob(agent=agent, request=request, rules_version=RULES_VERSION)
         loaded = await runner.execute(jobs.START, job, jobs.StartResult, options)
         if loaded.to_tailor:
             await start.tailor(runner, loaded.spec, run.user, run.started.context)

@@ -16,7 +16,7 @@ from stepwell.schemas.base import Json, explain
 from stepwell.schemas.payloads import receive, unpack
 from stepwell.schemas.request import Request, ResumeRequest, UndoRequest, User
 from stepwell.schemas.reservations import RECOVERY_PREFIX, Recovery
-from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.spec import RULES_VERSION, AgentSpec
 from stepwell.schemas.state import Change
 from stepwell.workflows import model_calls
 from stepwell.workflows.attachments import AttachmentIntake
@@ -35,7 +35,7 @@ async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence
         asked = _parsed(receive(args, limits.PAYLOAD_BYTES))
         earlier = await _load_earlier_run(runner, asked)
         request, to_undo = _as_request(asked), asked if isinstance(asked, UndoRequest) else None
-        start = await _load_agent(runner, request)
+        start = await _load_agent(runner, request, parent)
         context = earlier.context if request.context is None else request.context
         if start.to_tailor and not (to_settle or to_undo):
             await tailor(runner, start.spec, request.user, context)
@@ -105,10 +105,13 @@ def _as_request(asked: AnyRequest) -> Request:
     return request
 
 
-async def _load_agent(runner: ActivityRunner, request: Request) -> jobs.StartResult:
+async def _load_agent(
+    runner: ActivityRunner, request: Request, parent: ev.Parentage | None
+) -> jobs.StartResult:
     """This worker is asked first, which saves a round trip. Another may have what it lacks."""
     bare = request.model_copy(update=dict.fromkeys(("context", "attachments", "history")))
-    job = jobs.StartJob(agent=request.agent, request=bare)
+    version = parent.rules_version if parent else RULES_VERSION
+    job = jobs.StartJob(agent=request.agent, request=bare, rules_version=version)
     options = ActivityOptions(pause=1, longest_pause=1, summary=as_code(f"Load {request.agent}"))
     if runner.may_run_local:
         with suppress(ActivityFailed):

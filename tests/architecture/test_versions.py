@@ -10,6 +10,7 @@ from stepwell import User
 from stepwell.cli import reports
 from stepwell.client import diagnose
 from stepwell.loop import moves
+from stepwell.loop.rules import sub_agents
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.continue_as_new import is_handover
@@ -19,7 +20,17 @@ from stepwell.schemas.reviews import Decision
 from stepwell.store import Store
 from stepwell.testing import call
 from tests.console.kit import AUDITOR, OWNER, console
-from tests.helpers import CUSTOMER, SUPPORT, Shop, events, eventually, review_of, start
+from tests.helpers import (
+    CUSTOMER,
+    SUPPORT,
+    Shop,
+    agent,
+    events,
+    eventually,
+    finish,
+    review_of,
+    start,
+)
 
 NEWER = {"type": "lock_taken", "seq": 0, "at": "2030-01-01T00:00:00Z", "step": 0}
 NEWER |= {"lock": "<b>order:A1</b>", "holder": None, "fields": [1]}
@@ -190,6 +201,21 @@ async def test_a_job_is_not_offered_again_once_the_run_is_cancelled(serve, name,
         service.perform = cancel_in_the_pause
         result = await (await start(client, run_id=run.id)).result()
     assert (result.status, shop.refunds, result.unsettled) == ("cancelled", [], [])
+
+
+@pytest.mark.parametrize(("features", "pinned"), [({}, (1, None)), ({"wait": 60}, (2, 2))])
+async def test_a_sub_agent_of_the_first_release_keeps_its_version_unless_it_needs_ours(
+    serve, monkeypatch, features, pinned
+):
+    def of_first_release(*args, usual=sub_agents.parentage):
+        return usual(*args).model_copy(update={"rules_version": None})
+
+    monkeypatch.setattr(sub_agents, "parentage", of_first_release)
+    parent = agent(agent(name="child", **features).as_tool("Helps."))
+    async with serve(parent, model=[call("child", task="Help."), "Helped.", "Done."]) as client:
+        _, trace = await finish(client)
+        spec = (await client.run(events(trace, "delegated")[0].run_id).trace()).events[0].spec
+    assert (spec.prompt_version, spec.rules_version) == pinned
 
 
 FORMAT_1_FIELDS = [

@@ -61,6 +61,7 @@ def parentage(run: RunState, event: ev.Delegated, was_reset: bool) -> ev.Parenta
         last_write=[each.removeprefix(scope) for each in last if each.startswith(scope)] or None,
         messages=run.shown,
         files=run.state.files,
+        rules_version=run.spec.rules_version,
     )
 
 
