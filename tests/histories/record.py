@@ -1,11 +1,10 @@
-"""Records the committed histories: `python -m tests.histories.record [NAME ...]`.
+"""Records the committed histories: `python -m tests.histories.record [RECORDER ...]`.
 
-Record again only before a release has shipped. After one, add histories under new names: the old
-ones are what shows that a change is safe.
+It never replaces a file, since the old ones are what shows that a change is safe. After a release,
+raise `PREFIX`. The first release's names have none.
 """
 
 import asyncio
-import base64
 import gzip
 import json
 import sys
@@ -16,7 +15,7 @@ from unittest import mock
 
 from temporalio.client import Client
 
-from stepwell import Budget, Context, Model, Review, guardrail, tool
+from stepwell import Budget, Context, File, Limit, Model, Review, User, guardrail, tool
 from stepwell.examples import SCENARIOS
 from stepwell.schemas import limits
 from stepwell.schemas.notices import NOTICE_WORKFLOW
@@ -29,6 +28,7 @@ from tests.reviews import kit
 
 FOLDER = Path(__file__).parent / "recorded"
 FAILING = Path(__file__).parent / "failing"
+PREFIX = "v2-"
 REFUND = call("refund", order_id="A1", amount=5)
 LOOK = call("get_order", order_id="A1")
 
@@ -45,7 +45,10 @@ def anonymous(value, name=""):
 
 def write(path, document):
     text = json.dumps(document, separators=(",", ":"), sort_keys=True)
-    path.parent.mkdir(exist_ok=True)
+    if path.exists():
+        raise FileExistsError(
+            f"{path.name} is recorded already. If it has been released, raise PREFIX. If not, delete it."
+        )
     path.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
@@ -72,7 +75,7 @@ async def save(client, name, run_id, execution=None, *, is_run=True):
     document = anonymous(history.to_json_dict())
     if is_run and execution is None:
         document["expected"] = summary(await client.run(run_id).trace())
-    write(FOLDER / f"{name}.json.gz", document)
+    write(FOLDER / f"{PREFIX}{name}.json.gz", document)
     return history
 
 
@@ -87,7 +90,8 @@ async def reviewed(serve):
                 await save(client, "waiting", run.id)
                 await run.approve(review.id, reviewer=CUSTOMER)
                 await run.message("Please hurry.")
-                await run.approve(review.id, reviewer=SUPPORT)
+                await recorded(run, "review_opened", 2)  # It shows the message.
+                await run.approve((await review_of(run)).id, reviewer=SUPPORT)
             elif name == "edited":
                 smaller = {"order_id": "A1", "amount": 2}
                 await run.edit(review.id, reviewer=SUPPORT, arguments=smaller)
@@ -336,23 +340,19 @@ async def long_processes(serve):
         await save(client, "outage", run.id)
 
 
-def spoil():
-    """Histories as other code would have written them, which must fail to replay."""
-    other = read("approved")
-    scheduled = [e["activityTaskScheduledEventAttributes"] for e in other["events"] if _job(e)]
-    scheduled[1]["activityType"]["name"] = "stepwell.something_else"
-    write(FAILING / "diverged.json.gz", other)
-    other = read("waiting")
-    (review,) = other["expected"]["reviews"]
-    for payload in filter(None, map(_job, other["events"])):
-        data = base64.b64decode(payload["data"]).replace(review.encode(), b"rv-of-older-code")
-        payload["data"] = base64.b64encode(data).decode()
-    write(FAILING / "retold.json.gz", other)
-
-
-def _job(event):
-    scheduled = event.get("activityTaskScheduledEventAttributes")
-    return scheduled and scheduled["input"]["payloads"][0]
+async def reserved(serve):
+    """A tenant's run with a file and a reserved write, and one that finds that write made."""
+    options = {"key": lambda order_id: order_id, "lock": lambda order_id: order_id}
+    shop = Shop(**options, limits=[Limit(100, of="amount")])
+    user, photo = User(id="u1", tenant="acme"), File(b"\xff\xd8\xff...", "image/jpeg", name="a.jpg")
+    async with serve(shop.agent(), model=[REFUND, "Done."] * 2) as client:
+        run = await start(client, user=user, run_id="reserved", attachments=[photo])
+        reviewer = SUPPORT.model_copy(update={"tenant": "acme"})
+        await run.approve((await review_of(run)).id, reviewer=reviewer)
+        await run.result()
+        await save(client, "reserved", run.id)
+        await (await start(client, user=user, run_id="found")).result()
+        await save(client, "found", "found")
 
 
 RECORDERS = [
@@ -369,6 +369,7 @@ RECORDERS = [
     fork,
     reset,
     long_processes,
+    reserved,
 ]
 
 
@@ -380,7 +381,6 @@ async def main(names):
                 print(recorder.__name__, flush=True)
                 async with asyncio.timeout(120):
                     await recorder(partial(harness.serve, server=server))
-    spoil()
 
 
 if __name__ == "__main__":

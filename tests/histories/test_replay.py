@@ -27,7 +27,7 @@ from stepwell.testing.harness import pointed_at
 from stepwell.worker import Worker
 from stepwell.worker.replay import replay, replay_run
 from tests.helpers import SUPPORT, Shop, agent, eventually, finish, review_of, start
-from tests.histories.record import FAILING, FOLDER, REFUND, read, summary
+from tests.histories.record import FAILING, FOLDER, REFUND, read, summary, write
 from tests.long.kit import Warehouse, made
 
 NAMES = sorted(path.name.removesuffix(".json.gz") for path in FOLDER.iterdir())
@@ -43,6 +43,14 @@ async def test_a_committed_history_replays_and_reads_as_it_did(name):
     assert (result.verdict, result.detail) == ("ok", None)
     if expected := read(name).get("expected"):
         assert summary((await history_files.read(load(name)))[0]) == expected
+
+
+def test_the_recorder_replaces_no_history(tmp_path):
+    write(path := tmp_path / "released.json.gz", {"events": [1]})
+    released = path.read_bytes()
+    with pytest.raises(FileExistsError, match="raise PREFIX"):
+        write(path, {"events": [2]})
+    assert path.read_bytes() == released
 
 
 def texts(value):
@@ -128,7 +136,7 @@ async def taken_over(client, name):
 
 
 @pytest.mark.server
-@pytest.mark.parametrize("name", ["waiting", "continued-waiting"])
+@pytest.mark.parametrize("name", ["waiting", "continued-waiting", "v2-continued-waiting"])
 async def test_a_run_that_waited_under_older_code_finishes_under_this(serve, name):
     shop, (review_id,) = Shop(), read(name)["expected"]["reviews"]
     async with serve(shop.agent(), model=["Done."]) as client:
