@@ -5,18 +5,15 @@ import hashlib
 import json
 from pathlib import Path
 
-import asyncpg
 import jsonschema
-import pytest
 from sqlalchemy import func, select
 
 from stepwell.client import cases, connect
-from stepwell.encryption import SETTING
 from stepwell.schemas.contract import schemas
-from stepwell.store import Store, tables
+from stepwell.store import tables
 from stepwell.testing import check_case
 from tests.helpers import Shop, agent, finish
-from tests.released.record import KEY, TERMS, clerk
+from tests.released.record import TERMS, clerk
 
 FOLDER = Path(__file__).with_name("version_1")
 TABLES = (
@@ -38,20 +35,6 @@ def within(old, new):
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return list(map(within, old, new))
     return new
-
-
-@pytest.fixture
-async def store(kind, url, monkeypatch):
-    monkeypatch.setenv(SETTING, KEY)
-    if kind == "sqlite":
-        Path(url.removeprefix("sqlite:///")).write_bytes(unzipped("sqlite.db"))
-    else:
-        connection = await asyncpg.connect(url)
-        await connection.execute(unzipped("postgresql.sql").decode())
-        await connection.close()
-    async with Store(url) as store:
-        await store.upgrade()
-        yield store
 
 
 async def test_its_runs_reviews_and_notes_read_as_they_did(store, kind, url, temporal_server):
