@@ -42,11 +42,11 @@ def agents(ledger):
     billing = agent("billing", reviewed)
     return [
         agent("action", reviewed, notifiers=[lambda notice: None]),
-        agent("continued", reviewed),
         agent("quorum", pay(review=Review(quorum=2, **SUPPORT))),
         agent("escalated", pay(review=escalating)),
-        agent("confirmation", pay(review=Review(by="user"))),
-        agent("setbacks", pay(review=Review(**SUPPORT), verify=lambda: Check.adjust("Too late."))),
+        agent(
+            "confirmation", pay(review=Review(by="user"), verify=lambda: Check.adjust("Too late."))
+        ),
         agent("outcome", pay_and_lose_the_reply),
         agent("question", pay(), ask_user=True, intake=True, reflect=True),
         agent("input", pay(), guardrails=hold("input")),

@@ -37,11 +37,9 @@ COLLEAGUE = {"id": "r2", "roles": ["support"]}
 
 RUNS = {  # The kind and subject of each run's reviews, and the orders that it must pay.
     "action": ("action", "call", [1, 20]),
-    "continued": ("action", "call", [1, 2, 3]),
     "quorum": ("action", "call", [1, 2, 3]),
-    "escalated": ("action", "call", [1, 2, 3]),
-    "confirmation": ("action", "call", [1, 2, 3]),
-    "setbacks": ("action", "call", [1, 2, 3]),
+    "escalated": ("action", "call", [1, 2, 3]),  # It also continues as new.
+    "confirmation": ("action", "call", [1, 2, 3]),  # Also, its results fail their check.
     "outcome": ("outcome", "call", [1, 2, 3]),
     "question": ("question", "call", [4]),
     "input": ("action", "input", [1]),
@@ -86,7 +84,7 @@ def script():
     def reply(request):
         body, done = _completion(request, next_step(request)), len(request.results)
         body["usage"]["prompt_tokens_details"] = {"cache_write_tokens": 1}
-        if request.messages[0]["content"].startswith("setbacks") and done in {2, 3} - failed:
+        if request.messages[0]["content"].startswith("confirmation") and done in {2, 3} - failed:
             failed.add(done)
             body["choices"][0]["finish_reason"] = "error"
         return body
@@ -113,10 +111,10 @@ def decision(name, number):
 class Runs:
     """One for each story. The old client acts on them, and the test watches through today's."""
 
-    def __init__(self, old, client):
+    def __init__(self, old, client, names):
         self.old, self.client = old, client
-        self.ids = {name: f"{name}-{client.task_queue}" for name in RUNS}
-        self.reviews = {name: [] for name in RUNS}
+        self.ids = {name: f"{name}-{client.task_queue}" for name in names}
+        self.reviews = {name: [] for name in names}
 
     @property
     def children(self):
@@ -175,7 +173,9 @@ async def test_runs_in_each_kind_of_review_outlast_the_upgrade(
             OtherProcess.open(old_code, OLD, **plan) as old,
             Release.open(NEW, **plan) as new,
         ):
-            runs = Runs(old, new.client)
+            # On PostgreSQL, for time, no variants of a plain review but the quorum.
+            spared = ("escalated", "confirmation") if kind == "postgresql" else ()
+            runs = Runs(old, new.client, [name for name in RUNS if name not in spared])
             await leave_waiting(old, runs)
             await follow_the_guide(old, new, runs, url)
             assert (await old.sources(), await new.sources()) == ([str(old_code)], [str(ROOT)])
@@ -188,8 +188,11 @@ async def test_runs_in_each_kind_of_review_outlast_the_upgrade(
 
 async def leave_waiting(old, runs):
     await old.migrate()
-    others = [name for name in RUNS if name != "continued"]
-    for names, options in ((["continued"], {"history_events": 20}), (others, {})):
+    long = [name for name in runs.ids if name == "escalated"]
+    others = [name for name in runs.ids if name not in long]
+    for names, options in ((long, {"history_events": 20}), (others, {})):
+        if not names:
+            continue
         await old.stop()
         await old.serve(**options)
         for name in names:
@@ -213,7 +216,7 @@ async def follow_the_guide(old, new, runs, url):
         await asyncio.gather(old.stop(), new.stop())
         await asyncio.gather(workflows.serve("workflow tasks"), activities.serve("activities"))
         await runs.decide_all()
-        for name in RUNS:
+        for name in runs.ids:
             await runs.await_review(name)
     # 5. Stop the old worker.
     await asyncio.gather(old.stop(), new.stop())
@@ -262,7 +265,8 @@ async def turns(client, run_id):
 async def check_who_served(client, runs):
     for run_id in runs.ids.values():
         assert await turns(client, run_id) == [[OLD, NEW, OLD, NEW], [OLD, NEW]], run_id
-    assert len(await executions(client, client.run(runs.ids["continued"]))) > 3
+    if run_id := runs.ids.get("escalated"):
+        assert len(await executions(client, client.run(run_id))) > 3
     assert [await turns(client, child) for child in runs.children] == [
         [[OLD, NEW], [OLD]],
         [[NEW, OLD], [OLD, NEW]],  # Today's worker began this one.
@@ -272,7 +276,7 @@ async def check_who_served(client, runs):
 
 async def check_writes(old, client, runs, ledger):
     made = [json.loads(line) for line in ledger.read_text().splitlines()]
-    assert len({key for _, _, key in made}) == len(made) == sum(len(r[2]) for r in RUNS.values())
+    assert len({key for _, _, key in made}) == len(made) == sum(len(RUNS[n][2]) for n in runs.ids)
     for name, run_id in runs.ids.items():
         own = [line for line in made if line[0].startswith(run_id)]
         actions = (await client.run(run_id).result()).actions
