@@ -114,19 +114,23 @@ async def test_a_server_that_goes_away_ends_the_command_with_one_message(spawn, 
     assert "gRPC" not in run.output
 
 
-async def test_the_demo_asks_and_takes_no_answer_typed_ahead(spawn):
+async def test_the_demo_takes_no_answer_typed_ahead_and_pays_once_through_a_kill(spawn):
     demo = spawn("demo", terminal=True)
     demo.type("y\n")
     await demo.shows("approve? [y]es")
     demo.type("\n")
     await demo.shows("approve? [y]es")
     demo.type('e\n{"amount": "10.00"}\n')
-    await demo.shows("Now in the database\n  Refund of 10.00 for order A1001\n")
+    await demo.shows("kill -9")
+    await demo.shows("outcome unknown; trying again with the same key")
+    await demo.shows("A second ticket")
+    await demo.shows("does not run: refund-2 has used its key")
     assert await demo.exit_code() == 0
+    assert demo.output.endswith("Now in the database\n  Refund of 10.00 for order A1001\n")
 
 
 async def test_without_a_terminal_the_demo_neither_hangs_nor_approves(spawn):
-    demo = spawn("demo")
+    demo = spawn("demo", "--path=approved")
     demo.type("y\n")
     assert await demo.exit_code() == 5
     await demo.shows("Now in the database\n  Nothing new.")

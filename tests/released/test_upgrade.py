@@ -9,8 +9,6 @@ import asyncio
 import itertools
 import json
 import re
-import shutil
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -22,10 +20,10 @@ from stepwell.store import Store, reindex
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.scripted import _completion
 from tests.helpers import CUSTOMER, eventually
+from tests.released import source
 from tests.released.releases import OtherProcess, Release
 from tests.reviews.kit import executions
 
-FIRST_RELEASE = "e494efe"
 ROOT = Path(__file__).parents[2]
 OLD, NEW = "old", "new"
 HARMLESS = (  # No failure, or a signal came just as the execution was closing.
@@ -51,15 +49,9 @@ RUNS = {  # The kind and subject of each run's reviews, and the orders that it m
 
 @pytest.fixture(scope="module")
 def old_code(tmp_path_factory):
-    git = ["git", "-C", str(ROOT)]
-    if not shutil.which("git"):
-        pytest.skip("The first release is taken from history, and git is not installed.")
-    if subprocess.run([*git, "cat-file", "-e", FIRST_RELEASE], capture_output=True).returncode:
-        pytest.skip(f"This copy lacks commit {FIRST_RELEASE}, as a shallow clone or an sdist does.")
     folder = tmp_path_factory.mktemp("first-release")
-    archive = [*git, "archive", "--output", folder / "code.zip", FIRST_RELEASE, "stepwell"]
-    subprocess.run(archive, check=True)
-    shutil.unpack_archive(folder / "code.zip", folder)
+    if not source.extract(folder):
+        pytest.skip(f"It needs git and commit {source.FIRST_RELEASE}, which a shallow clone lacks.")
     return folder
 
 
