@@ -28,6 +28,7 @@ def shows(output, expected):
 @pytest.mark.timeout(400)
 async def test_the_tutorial_can_be_followed(tmp_path, monkeypatch):
     assert len(STEPS) == PAGE.count("```sh")
+    assert "mkdir ../my-shop" in PAGE  # Within the clone, pytest would read the clone's settings.
     for name, code in FILES:
         (tmp_path / name).write_text(code)
     port, review, started = free_port(), "", []

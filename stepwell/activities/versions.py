@@ -14,7 +14,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import Wire, clip, explain
 from stepwell.schemas.jobs import NEWER_VERSION, Job
 from stepwell.schemas.payloads import unpack
-from stepwell.schemas.spec import PROMPT_VERSION, RULES_VERSION, AgentSpec
+from stepwell.schemas.spec import PROMPT_VERSION, RULES_VERSION
 
 W = TypeVar("W", bound=Wire)
 
@@ -58,18 +58,3 @@ def require_known(events: Iterable[ev.Event | ev.Entry]) -> None:
             raise too_old(f"prompt version {event.spec.prompt_version}")
         if isinstance(event, ev.Started) and (event.spec.rules_version or 1) > RULES_VERSION:
             raise too_old(f"version {event.spec.rules_version} of the rules")
-
-
-def for_first_release(spec: AgentSpec) -> AgentSpec:
-    """The agent, pinned so that the first release's workers can serve its run. They refuse nothing.
-
-    One that declares a feature which they lack stays as it is, since none of them can be serving it.
-    """
-    models = [*spec.models, *filter(None, [spec.side_model])]
-    newer = [spec.wait, spec.atomic, spec.reply_while_waiting, *(each.provider for each in models)]
-    if any(newer) or any(tool.undo or tool.handoff for tool in spec.tools):
-        return spec
-    spec = spec.model_copy(deep=True, update={"prompt_version": 1, "rules_version": None})
-    for model in filter(None, [*spec.models, spec.side_model]):
-        model.retry_for = None
-    return spec

@@ -132,7 +132,7 @@ async def _start_each_turn(
         )
         yield run
         after = run.id
-    if again := scenario.way(path).second_ticket.get(lang):
+    if (again := scenario.way(path).second_ticket.get(lang)) and (await run.result()).actions:
         _announce("A second ticket for the same order. Its run knows nothing of the first.")
         yield await start(again, run_id=f"{scenario.name}-second-ticket")
 

@@ -95,7 +95,9 @@ def dev(
         if found := env_files.unread(context, agents or []):
             env_files.load(found)
             again = shlex.join(word for file in found for word in ("--env-file", str(file)))
-            output.note(f"Read {', '.join(map(str, found))}. Other commands need {again}")
+            output.note(
+                f"Read {', '.join(map(str, found))}. If another command needs them, add {again}"
+            )
         served, hints = (agent_loader.agents_at(agents), []) if agents else _examples(stack)
         server = LocalServer(database=home() / "temporal.db", port=port, ui_port=ui_port)
         stack.enter_context(server)

@@ -56,5 +56,6 @@ class EarlyQueryGuard(worker.WorkflowRunner):
         return instance
 
     def _evict(self, run_id: str) -> None:
-        if self.worker:
-            self.worker._bridge_worker.request_workflow_eviction(run_id)  # noqa: SLF001
+        """Temporal has no public way to evict. If a later version lacks this, the refusal does it."""
+        if core := getattr(self.worker, "_bridge_worker", None):
+            core.request_workflow_eviction(run_id)

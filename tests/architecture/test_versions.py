@@ -6,7 +6,9 @@ import json
 import pytest
 from temporalio import activity
 
-from stepwell import User
+from benchmarks.simulation.worker import prepared
+from stepwell import Model, User
+from stepwell.activities.start import for_first_release
 from stepwell.cli import reports
 from stepwell.client import diagnose
 from stepwell.loop import moves
@@ -235,3 +237,23 @@ FORMAT_1_FIELDS = [
 def test_a_field_that_the_first_release_would_refuse_is_not_sent_while_unset(value, fields):
     """Declare a new one as `Field(default=None, exclude_if=lambda value: value is None)`."""
     assert set(value.model_dump()) == set(fields.split())
+
+
+@pytest.mark.parametrize(
+    ("tool_options", "options", "pinned"),
+    [
+        ({}, {}, True),
+        ({"key": lambda order_id: order_id}, {}, False),
+        ({"offered": lambda ctx: True}, {}, False),
+        ({"claims": True}, {}, False),
+        ({}, {"instructions": lambda ctx: "Help."}, False),
+        ({}, {"wait": 60}, False),
+    ],
+)
+def test_only_an_agent_that_the_first_release_can_serve_is_pinned_to_it(
+    tool_options, options, pinned
+):
+    model = Model("m", base_url="http://127.0.0.1:1/v1")
+    served = prepared(Shop(**tool_options).agent(model=model, **options))["a"]
+    spec = for_first_release(served, served.spec)
+    assert (spec.prompt_version == 1 and spec.rules_version is None) == pinned

@@ -14,6 +14,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from temporalio import client as temporal_client
@@ -27,6 +28,7 @@ from stepwell.testing.databases import new_database
 from stepwell.testing.harness import pointed_at
 from stepwell.worker import Worker
 
+STOPPED = "The demo's worker has stopped, for the reason above."
 SILENCE_SECONDS = 3
 """How long a worker may be silent before Temporal takes it for dead. The default is 10."""
 
@@ -50,14 +52,17 @@ async def serve(
         client = await stack.enter_async_context(await _connect(server.address, store))
         command = [sys.executable, "-P", "-m", __name__]
         command += [scenario.name, server.address, store, file, model_url]
-        first = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        first = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
         stack.enter_context(first)
         stack.callback(first.kill)
+        assert first.stdout
+        if not await asyncio.to_thread(first.stdout.readline):
+            raise StepwellError(STOPPED)
 
         async def kill_and_replace() -> None:
             while not scenario.effects(shared):
                 if first.poll() is not None:
-                    raise StepwellError("The demo's worker has stopped, for the reason above.")
+                    raise StepwellError(STOPPED)
                 await asyncio.sleep(0.05)
             first.kill()
             tell(f"The worker has paid, and not yet recorded it. Killing it: kill -9 {first.pid}")
@@ -100,6 +105,7 @@ async def _serve_until_killed(name: str, address: str, store: str, file: str, ur
     db = data.connect(file, _StallsAfterWriting)
     try:
         async with _worker(await _connect(address, store), _agent(DEMOS[name], url), db):
+            print("Ready.", flush=True)
             await asyncio.to_thread(os.read, 0, 1)  # It ends with the demo, come what may.
     except ValueError as error:
         sys.exit(f"Error: {error}")

@@ -5,6 +5,7 @@ from stepwell.loop.reducer.bounded import put_bounded
 from stepwell.loop.reducer.phases import move_to
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
+from stepwell.schemas.calls import Action
 from stepwell.schemas.run import LastWrite, RunState
 
 
@@ -70,7 +71,7 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
     if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
     if ledger.before_reset and action.confirmed_by in ("reconcile", "reviewer"):
-        _drop_late_report(run, action.key)
+        action = _merged_with_late_report(run, action)
     ledger.actions.append(action)
     ledger.action_bytes += len(action.to_bytes())
     while ledger.action_bytes > limits.ACTION_BYTES:
@@ -79,12 +80,17 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
     run.progress.seen.clear()  # The world has changed, so an old question may have a new answer.
 
 
-def _drop_late_report(run: RunState, key: str) -> None:
+def _merged_with_late_report(run: RunState, action: Action) -> Action:
     """An attempt from before a reset reported this write, and the run has since come to it again."""
     ledger = run.ledger
-    for late in [a for a in ledger.actions if a.key == key and a.confirmed_by == "late"][:1]:
-        ledger.actions.remove(late)
-        ledger.action_bytes -= len(late.to_bytes())
+    late = next(
+        (a for a in ledger.actions if (a.key, a.confirmed_by) == (action.key, "late")), None
+    )
+    if late is None:
+        return action
+    ledger.actions.remove(late)
+    ledger.action_bytes -= len(late.to_bytes())
+    return action.model_copy(update={"result": late.result})
 
 
 def on_late(run: RunState, event: ev.CommittedLate) -> None:

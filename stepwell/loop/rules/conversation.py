@@ -30,20 +30,21 @@ def close_terminated(run: RunState) -> None:
     lost = WriteInDoubt(reason="The run was terminated during the attempt.")
     started = [call for call in run.calls if call.phase == "started"]
     rules = [*(writes.attempted(run, call, lost) for call in started), result.close_open_work(run)]
-    for event in chain(*rules, _doubts_from_before_a_reset(run)):
+    for event in chain(*rules, _writes_from_before_a_reset(run)):
         event.seq, event.at, event.step = run.seq, run.now, run.usage.steps
         apply.apply(run, event)
 
 
-def _doubts_from_before_a_reset(run: RunState) -> Iterator[ev.Event]:
-    """A run that ends by itself looks these up. One that was terminated could not."""
+def _writes_from_before_a_reset(run: RunState) -> Iterator[ev.Event]:
+    """A run that ends by itself adds these to its result. One that was terminated could not."""
+    yield from (ev.Acted(action=action) for action in resets.made_before(run))
     yield from (ev.WriteDoubted(write=write) for write in resets.in_doubt(run))
 
 
 def inherited(ended: RunState) -> ev.Inherited:
     unreported = ended.ledger.unreported if ended.child else None
     last = ended.ledger.last if unreported else None
-    if ended.calls or resets.in_doubt(ended):
+    if ended.calls or (ended.result is None and ended.ledger.before_reset):
         close_terminated(ended)
     entries = ended.context
     recap = next((entry for entry in entries if isinstance(entry, ev.Recap)), None)
