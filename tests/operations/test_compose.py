@@ -95,7 +95,7 @@ def test_the_image_has_every_extra_and_is_not_root():
     dockerfile = (DEPLOY / "Dockerfile").read_text()
     project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
     [extras] = re.findall(r"^ARG EXTRAS=(.+)", dockerfile, re.MULTILINE)
-    assert set(extras.split(",")) == project["optional-dependencies"].keys() - {"dev"}
+    assert set(extras.split(",")) == project["optional-dependencies"].keys() - {"dev", "docs"}
     assert '".[$EXTRAS]"' in dockerfile
     assert "USER 10001" in dockerfile
 
