@@ -110,7 +110,7 @@ def test_speed_is_judged_by_the_peers_on_temporal_alone():
 
 @pytest.mark.parametrize(
     ("measure", "good", "bad"),
-    [("long run activities", 100, 101), ("long run KB", 105, 106), ("steps/s", 95, 85)],
+    [("long run activities", 100, 101), ("long run KB", 105, 106), ("steps/s", 96, 94)],
 )
 def test_a_plain_agent_is_held_to_what_the_release_cost(measure, good, bad):
     for value, met in ((good, True), (bad, False)):

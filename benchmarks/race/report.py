@@ -11,7 +11,8 @@ ALL_PEERS = (*TEMPORAL_PEERS, "langgraph_pg", "dbos_openai")
 MORE_IS_BETTER = {"steps/s"}
 COUNTS = {FOLLOWING, EXTENDING, "long run activities"}
 RELEASE = ("stepwell_release",)
-NOISE = 1.1
+NOISE = 1.05
+"""On a quiet machine, one contender's rounds differ by about this much."""
 TARGETS = [
     ("stepwell_default", "steps/s", 1.5, TEMPORAL_PEERS),
     ("stepwell_inline", "steps/s", 2, TEMPORAL_PEERS),

@@ -33,6 +33,7 @@ from stepwell.schemas.events import Started, Timing
 from stepwell.schemas.jobs import Job
 from stepwell.schemas.request import User
 from stepwell.schemas.spec import AgentSpec
+from stepwell.schemas.state import State
 from stepwell.store import Store, Writer
 from stepwell.store.reservations import Reservations
 from stepwell.telemetry.reporter import Telemetry
@@ -154,7 +155,7 @@ class Runtime:
             deps=served.deps,
             run_id=run_id(),
             agent=job.agent,
-            state=loaded.state.model_copy(deep=True),
+            state=loaded.state.model_copy(deep=True) if loaded.entries else State(),
             _observations=partial(_copies, loaded),
             **fields,
         )

@@ -37,17 +37,15 @@ class Server:
         self._query = dict(parse_qsl(parts.query))
         # Certificates are slow to load, so for a plain URL none is loaded, and none trusted.
         trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if parts.scheme == "http" else True
-        self._client = openai.AsyncOpenAI(
-            base_url=self.url,
-            api_key="none",
-            max_retries=0,
-            # A redirect would take the key's header, and the conversation, somewhere else.
-            http_client=openai.DefaultAsyncHttpxClient(
-                verify=trusted, follow_redirects=False, event_hooks={"response": [_raise_error]}
-            ),
+        # A redirect would take the key's header, and the conversation, somewhere else.
+        self._http = openai.DefaultAsyncHttpxClient(
+            verify=trusted, follow_redirects=False, event_hooks={"response": [_raise_error]}
         )
+        # The SDK gives its headers once. Building each request with it took 4% of a worker's CPU.
+        sdk = openai.AsyncOpenAI(base_url=self.url, api_key="none", http_client=self._http)
+        usual = {name: v for name, v in sdk.default_headers.items() if isinstance(v, str)}
         custom = _headers_from_environment()
-        self._headers: dict[str, str | None] = {} if default else dict.fromkeys(custom)
+        self._headers = [*usual.items(), *((name, None) for name in custom if not default)]
         self._authorizes_itself = default and "authorization" in map(str.lower, custom)
 
     def authorization(self, key: str | None) -> dict[str, str]:
@@ -63,29 +61,29 @@ class Server:
     ) -> RawReply:
         """Send one request. Raises `ModelError`. A header whose value is None is left out."""
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS, read=silence)
-        given = (*self._headers.items(), ("Content-Type", "application/json"), *headers.items())
+        given = (*self._headers, ("Content-Type", "application/json"), *headers.items())
         wanted = {name.title(): value for name, value in given}  # The last spelling of a name wins.
-        sent: Any = {name: openai.omit if v is None else v for name, v in wanted.items()}
+        request = self._http.build_request(
+            "POST",
+            self.url + path,
+            content=to_json(body),
+            headers={name: value for name, value in wanted.items() if value is not None},
+            params=self._query or None,
+            timeout=timeout,
+        )
         try:
-            # `post` skips the SDK's parameter transform, which costs more than all the rest.
-            response = await self._client.post(
-                self.url + path,
-                cast_to=httpx2.Response,
-                content=to_json(body),
-                options={"headers": sent, "params": self._query, "timeout": timeout},
-                stream=True,
-            )
-        except openai.APIConnectionError as error:
-            if isinstance(error.__cause__, ModelError):
-                raise error.__cause__ from None
-            if isinstance(error.__cause__, httpx2.ReadTimeout):
-                raise silent(silence) from None
-            cause = type(error.__cause__ or error).__name__
+            response = await self._http.send(request, stream=True)
+        except ModelError:
+            raise
+        except httpx2.ReadTimeout:
+            raise silent(silence) from None
+        except Exception as error:  # Its text may quote a header.
+            cause = type(error).__name__
             raise ModelError("transient", f"The server could not be reached ({cause}).") from None
         return await _read(response, reader, silence)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.aclose()
 
 
 def _headers_from_environment() -> list[str]:

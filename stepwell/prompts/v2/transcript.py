@@ -57,14 +57,14 @@ def render(
     aliases = {tool.name: tool.alias for tool in spec.tools}
     untrusted = importing = False
     for entry in entries:
-        if isinstance(entry, ev.Said | ev.Decided) and importing != bool(entry.imported):
+        if isinstance(entry, (ev.Decided, ev.Said)) and importing != bool(entry.imported):
             importing = not importing
             messages.append(RuntimeMessage(runtime_note(IMPORTED if importing else IMPORT_ENDS)))
         match entry:
             case ev.Decided():
                 messages += _note(entry.note)
                 own = entry.endpoint == endpoint
-                echo = signatures.still_valid(entry.echo or {}, prefix) if own else {}
+                echo = signatures.still_valid(entry.echo, prefix) if own and entry.echo else {}
                 reply = parts.assistant_message(entry, aliases, echo, own_ids=own)
                 seen = [results[call.id] for call in entry.calls]
                 untrusted = untrusted or any(each.untrusted for each in seen)
