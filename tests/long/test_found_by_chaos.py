@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import ToolError, tool
+from stepwell import Context, ToolError, tool
 from stepwell.testing import call
 from tests.helpers import SUPPORT, agent, recorded, review_of, start
 from tests.long.kit import made
@@ -106,3 +106,34 @@ async def test_a_write_that_was_reversed_by_hand_is_not_reversed_again_after_a_r
         await reset_to_before(client, run, "tool:refund")
         result = await run.result()
     assert (shop.log, made(result)) == (["charge"], ["charge (undone)"])
+
+
+async def test_a_write_in_doubt_at_the_reset_point_and_undone_since_is_in_the_result(serve):
+    """Its key has been freed, so a look-up after the reset says that it never began."""
+    keys, undone = [], []
+
+    async def refund():
+        undone.append(keys[-1])
+
+    @tool(risk="write", key=lambda: "A1", idempotent=True, undo=refund)
+    async def charge(ctx: Context) -> None:
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ConnectionError("504 Gateway Timeout")
+
+    @tool(risk="write")
+    async def ship() -> None:
+        raise ToolError("No.")
+
+    def once_each(request):
+        return [call("charge"), "Sorry."][bool(request.results)]
+
+    async with serve(agent(charge, ship, atomic=[(charge, ship)]), model=once_each) as client:
+        run = await start(client)
+        await run.result()
+        await reset_to_before(client, run, "tool:charge", 1)
+        result = await run.result()
+    assert keys[0] in undone
+    assert {a.key: a.undone for a in result.actions if a.tool == "charge"} == dict.fromkeys(
+        keys, True
+    )

@@ -16,8 +16,10 @@ WRITES_NAMED = 20
 
 
 def noticed(run: RunState, found: ev.ResetNoticed) -> Iterator[ev.Event]:
-    known = {write.key for write in (*run.ledger.actions, *run.ledger.unsettled)}
+    known = {action.key for action in run.ledger.actions}
+    # One that is in doubt here stays among the made: its key may have been freed by an undo since.
     found.made = [write for write in found.made if write.key not in known]
+    known |= {write.key for write in run.ledger.unsettled}
     found.unsettled = [write for write in found.unsettled if write.key not in known]
     if not (found.made or found.unsettled or found.undone):
         return
