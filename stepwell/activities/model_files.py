@@ -31,10 +31,11 @@ async def ask(
 
     What it could not be sent once is not sent again, so that its prompts go on only growing.
     """
-    taken, unseen = _as_of_last_reply(entries, endpoint)
+    earlier, unseen = _as_of_last_reply(entries, endpoint)
     prompt = render(unseen)
     if not (wanted := prompt.files):
         return prompt, await send(prompt), sorted(unseen)
+    taken = {file.id for entry in earlier for file in files_of(entry) if file.tokens}
     wanted = [file for file in wanted if file.is_text or endpoint.model.files]
     data = await _loaded(runtime, served, _within_one_request(wanted))
     unseen |= {file.id for file in prompt.files} - data.keys()
@@ -51,13 +52,14 @@ async def ask(
         unseen |= {file.id for file in pdfs or suspects}
 
 
-def _as_of_last_reply(entries: Sequence[ev.Entry], endpoint: Endpoint) -> tuple[set[str], set[str]]:
-    """The files that this endpoint has taken, and those that it was only told of."""
+def _as_of_last_reply(
+    entries: Sequence[ev.Entry], endpoint: Endpoint
+) -> tuple[Sequence[ev.Entry], set[str]]:
+    """The entries that this endpoint has been sent, and the files that it was only told of."""
     for place in reversed(range(len(entries))):
         if isinstance(reply := entries[place], ev.Decided) and reply.endpoint == endpoint.id:
-            sent = {file.id for entry in entries[:place] for file in files_of(entry) if file.tokens}
-            return sent, set(reply.unseen_files or ())
-    return set(), set()
+            return entries[:place], set(reply.unseen_files or ())
+    return (), set()
 
 
 def _within_one_request(refs: list[FileRef]) -> list[FileRef]:

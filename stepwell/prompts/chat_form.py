@@ -83,7 +83,8 @@ def _reply(reply: AssistantMessage) -> Json:
     if thinking := reply.echo.get(THINKING_PARTS):
         text = [{"type": "text", "text": reply.text}] if reply.text else []
         message["content"] = [*thinking, *text]
-    message |= {name: value for name, value in reply.echo.items() if name in REASONING}
+    if reply.echo:
+        message |= {name: value for name, value in reply.echo.items() if name in REASONING}
     if reply.calls:
         message["tool_calls"] = [_call(call) for call in reply.calls]
     return message
@@ -91,5 +92,5 @@ def _reply(reply: AssistantMessage) -> Json:
 
 def _call(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": to_json(call.arguments).decode()}
-    extra = {name: value for name, value in call.echo.items() if name == "extra_content"}
+    extra = {"extra_content": call.echo["extra_content"]} if "extra_content" in call.echo else {}
     return {"id": call.id, "type": "function", "function": function, **extra}

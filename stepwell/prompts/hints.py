@@ -23,12 +23,12 @@ def needed(entries: Sequence[ev.Entry], state: State) -> bool:
     """
     if cues.replies_sent_back(entries):
         return True
-    return _missed(entries) and bool(short_form(state))
+    return bool(short_form(state)) and _missed(entries)
 
 
 def just_missed(entries: Sequence[ev.Entry]) -> bool:
-    replies = [n for n, entry in enumerate(entries) if isinstance(entry, ev.Decided)]
-    return bool(replies) and _missed(entries[replies[-1] :])
+    last = next((n for n in reversed(range(len(entries))) if entries[n].type == "decided"), None)
+    return last is not None and _missed(entries[last:])
 
 
 def _missed(entries: Sequence[ev.Entry]) -> bool:

@@ -57,6 +57,8 @@ def render(
     aliases = {tool.name: tool.alias for tool in spec.tools}
     untrusted = importing = False
     for entry in entries:
+        if isinstance(entry, ev.Observed):
+            continue  # It comes with its reply.
         if isinstance(entry, (ev.Decided, ev.Said)) and importing != bool(entry.imported):
             importing = not importing
             messages.append(RuntimeMessage(runtime_note(IMPORTED if importing else IMPORT_ENDS)))
@@ -80,8 +82,8 @@ def render(
                 recap = runtime_note(f"Notes on what came before:\n{text}")
                 messages.append(RuntimeMessage(recap, untrusted=True))
                 untrusted = bool(entry.state.untrusted)
-            case ev.Started() | ev.Recap() | ev.Observed() | ev.UnknownEvent():
-                pass  # An observation comes with its reply.
+            case ev.Started() | ev.Recap() | ev.UnknownEvent():
+                pass
             case _:
                 assert_never(entry)
     messages += _note(note)
@@ -111,7 +113,8 @@ def _step(
     for call, seen in answered:
         yield ToolResult(call.id, call.name, parts.result_text(seen))
     for seen in results:
-        yield from (files.message(file, unseen, seen.untrusted) for file in seen.files or ())
+        for file in seen.files or ():
+            yield files.message(file, unseen, seen.untrusted)
     for number, (call, seen) in enumerate(answered, 1):
         if seen.note:
             text = ON_RESULT.format(number=number, tool=call.name) + seen.note
