@@ -34,11 +34,21 @@ class _State(Wire):
         return cls.model_validate_json(run.index_state or "{}")
 
 
-async def update(db: Database, connection: AsyncConnection, changed: Sequence[Projection]) -> None:
-    """Call it before the runs' rows are saved, since it changes them."""
+async def update(
+    db: Database,
+    connection: AsyncConnection,
+    changed: Sequence[Projection],
+    removed: tallies.Changes | None = None,
+) -> None:
+    """Call it before the runs' rows are saved, since it changes them. `removed` is from `remove`."""
     states = {each.run.run_id: _State.of(each.run) for each in changed if _is_in_step(each)}
     stored = await _stored_writes(connection, changed, states)
-    terms, writes, decisions, changes = list[Row](), list[Row](), list[Row](), tallies.Changes()
+    terms, writes, decisions, changes = (
+        list[Row](),
+        list[Row](),
+        list[Row](),
+        tallies.Changes(removed or ()),
+    )
     for batch in changed:
         run = batch.run
         if (state := states.get(run.run_id)) is None:
@@ -64,14 +74,15 @@ async def update(db: Database, connection: AsyncConnection, changed: Sequence[Pr
     await tallies.add(db, connection, changes)
 
 
-async def remove(db: Database, connection: AsyncConnection, runs: Collection[RunRow]) -> None:
+async def remove(connection: AsyncConnection, runs: Collection[RunRow]) -> tallies.Changes:
+    """The caller applies the tallies' changes. Applied twice in one transaction, they could deadlock."""
     changes = tallies.Changes()
     for run in runs:
         changes.subtract(_State.of(run).added.rows())
         run.indexed_seq, run.index_state = 0, None
     for table in (t.search_terms, t.write_log, t.decisions):
         await connection.execute(delete(table).where(table.c.run_id.in_([r.run_id for r in runs])))
-    await tallies.add(db, connection, changes)
+    return changes
 
 
 def _is_in_step(batch: Projection) -> bool:

@@ -62,8 +62,8 @@ async def restore(db: Database, run_id: str, history: RecordedRun) -> bool:
         await db.put(connection, t.events, added)
         for table in (t.reviews, t.review_roles, t.run_tools):
             await connection.execute(delete(table).where(table.c.run_id == run_id))
-        await indexes.remove(db, connection, [before] if before else [])
-        await rows.save(db, connection, [projection])
+        removed = await indexes.remove(connection, [before] if before else [])
+        await rows.save(db, connection, [projection], removed)
     return True
 
 

@@ -28,8 +28,8 @@ async def catch_up(db: Database) -> int:
         async with db.writing(run_ids, LONG_SECONDS) as connection:
             runs = (await rows.load_runs(connection, run_ids)).values()
             found = [each for run in runs if (each := await _projected(db, connection, run))]
-            await indexes.remove(db, connection, [each.run for each in found])
-            await rows.save(db, connection, found)
+            removed = await indexes.remove(connection, [each.run for each in found])
+            await rows.save(db, connection, found, removed)
         count, last = count + len(found), run_ids[-1]
 
 

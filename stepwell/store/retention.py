@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, or_, select, text, up
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from stepwell.schemas.summaries import PurgeReport
-from stepwell.store import blobs, callbacks, indexes, rows, uploads
+from stepwell.store import blobs, callbacks, indexes, rows, tallies, uploads
 from stepwell.store import tables as t
 from stepwell.store.database import LONG_SECONDS, Database
 from stepwell.store.lists import of_tenant
@@ -85,7 +85,7 @@ async def _remove(db: Database, connection: AsyncConnection, run_ids: list[str])
     ]
     await db.put(connection, t.tombstones, tombstones, replace=True)
     await blobs.release(db, connection, run_ids)
-    await indexes.remove(db, connection, runs.values())
+    await tallies.add(db, connection, await indexes.remove(connection, runs.values()))
     for table in _BY_RUN:
         await connection.execute(delete(table).where(table.c.run_id.in_(run_ids)))
     await _empty_reservations(connection, t.writes.c.started_by.in_(run_ids))

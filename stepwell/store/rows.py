@@ -13,6 +13,7 @@ from stepwell.store import tables as t
 from stepwell.store.audit import Row, label
 from stepwell.store.database import Database
 from stepwell.store.projection import Projection, ReviewRow, RunRow, roles_of
+from stepwell.store.tallies import Changes
 
 NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 INDEXED_CHARACTERS = 300
@@ -58,8 +59,13 @@ async def load_open_reviews(
             into[row.run_id].reviews[review.id] = ReviewRow(review)
 
 
-async def save(db: Database, connection: AsyncConnection, changed: Sequence[Projection]) -> None:
-    await indexes.update(db, connection, changed)
+async def save(
+    db: Database,
+    connection: AsyncConnection,
+    changed: Sequence[Projection],
+    removed: Changes | None = None,
+) -> None:
+    await indexes.update(db, connection, changed, removed)
     await db.put(connection, t.runs, [vars(each.run) for each in changed], replace=True)
     tools = [
         {"run_id": each.run.run_id, "tool": tool, "started_at": each.run.started_at}

@@ -74,6 +74,22 @@ async def test_a_batch_takes_few_statements_however_many_runs_and_steps(store: S
     assert await sql(store, "SELECT count(*) FROM events") == [(100 * 4 + 1700 * 3,)]
 
 
+async def test_a_repair_updates_the_tallies_once_so_that_it_cannot_deadlock_a_writer(store):
+    old = Story().step().end()
+    await tell(store, old)
+    statements = []
+
+    def note(*arguments):
+        statements.append(arguments[2])
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        await store.restore(old.run_id, old.reset(keep=2).review())
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert sum("INTO tallies" in each for each in statements) == 1
+
+
 @pytest.mark.usefixtures("hurried")
 async def test_a_lasting_gap_and_a_conflict_are_repaired(store: Store) -> None:
     gappy, old = Story("gappy").step().review(), Story("reset").step().end()
