@@ -16,10 +16,10 @@ WRITES_NAMED = 20
 
 
 def noticed(run: RunState, found: ev.ResetNoticed) -> Iterator[ev.Event]:
-    known = {action.key for action in run.ledger.actions}
-    # One that is in doubt here stays among the made: its key may have been freed by an undo since.
-    found.made = [write for write in found.made if write.key not in known]
-    known |= {write.key for write in run.ledger.unsettled}
+    acted = {action.key for action in run.ledger.actions}
+    known = acted | {write.key for write in run.ledger.unsettled}
+    # A look-up cannot find a write that was undone since, because the undo has freed its key.
+    found.made = [w for w in found.made if w.key not in (acted if w.undone else known)]
     found.unsettled = [write for write in found.unsettled if write.key not in known]
     if not (found.made or found.unsettled or found.undone):
         return
