@@ -50,6 +50,20 @@ async def eventually(condition, seconds=60):
                 pause = min(pause * 1.3, 0.25)
 
 
+async def at_rest(client, run_id):
+    """Wait until no task of the run is scheduled or under way. Call it before stopping a worker.
+
+    A worker that stops drops the task that it is just being handed. Until that task times out,
+    Temporal keeps the run's signals out of its history.
+    """
+
+    async def has_no_task():
+        found = (await client.temporal.get_workflow_handle(run_id).describe()).raw_description
+        return not (found.pending_activities or found.HasField("pending_workflow_task"))
+
+    await eventually(has_no_task)
+
+
 def events(trace, kind):
     return [event for event in trace.events if event.type == kind]
 

@@ -22,7 +22,7 @@ from tests.console.kit import REFUND, console, token
 from tests.console.test_browser import DESKTOP, browser, look  # noqa: F401
 from tests.console.test_mounting import listening
 from tests.console.test_pages import opened, panes, submit, visitors, words
-from tests.helpers import COLLEAGUE, SUPPORT, Shop, agent, eventually, review_of, start
+from tests.helpers import COLLEAGUE, SUPPORT, Shop, agent, at_rest, eventually, review_of, start
 
 pytestmark = pytest.mark.server
 
@@ -214,6 +214,7 @@ async def test_with_no_worker_a_run_and_a_decision_show_as_queued(
     url = f"sqlite:///{tmp_path}/store.db"
     async with serve(Shop().agent(), model=[REFUND], database_url=url) as served:
         review = await review_of(await start(served))
+        await at_rest(served, review.run_id)
     async with (
         Client(served.temporal, task_queue=served.task_queue, database_url=url) as client,
         visitors(client, SUPPORT, COLLEAGUE) as (web, colleague),

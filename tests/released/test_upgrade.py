@@ -19,7 +19,7 @@ from stepwell.schemas.spec import PROMPT_VERSION, RULES_VERSION
 from stepwell.store import Store, reindex
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.scripted import _completion
-from tests.helpers import CUSTOMER, eventually
+from tests.helpers import CUSTOMER, at_rest, eventually
 from tests.released import source
 from tests.released.releases import OtherProcess, Release
 from tests.reviews.kit import executions
@@ -121,7 +121,7 @@ class Runs:
         run_id, earlier = self.ids[name], self.reviews[name]
 
         async def opened():
-            await self.await_rest(run_id)
+            await at_rest(self.client, run_id)
             status = await self.client.run(run_id).wait()
             assert status.status == "waiting", (name, status.stop)
             (review,) = status.pending_reviews
@@ -135,17 +135,7 @@ class Runs:
         if name in ("input", "action") and len(earlier) < 3:
             await self.old.message(run_id, "Please hurry.")
         for each in {run_id, review.run_id}:
-            await self.await_rest(each)
-
-    async def await_rest(self, run_id):
-        """A task that is handed out as its worker stops would have to time out."""
-
-        async def is_at_rest():
-            found = await self.client.temporal.get_workflow_handle(run_id).describe()
-            pending = found.raw_description
-            return not (pending.pending_activities or pending.HasField("pending_workflow_task"))
-
-        await eventually(is_at_rest)
+            await at_rest(self.client, each)
 
     async def decide_all(self):
         for name, reviews in self.reviews.items():
@@ -202,7 +192,7 @@ async def follow_the_guide(old, new, runs, url):
     await old.message(quorum := runs.ids["quorum"], "Any news?")
     async with Store(url) as store:
         await eventually(lambda: has_stored(store, quorum, "message_queued"))
-    await runs.await_rest(quorum)
+    await at_rest(runs.client, quorum)
     # 3. Nobody starts a run. 4. Both versions serve.
     for workflows, activities in ((new, old), (old, new)):
         await asyncio.gather(old.stop(), new.stop())

@@ -20,6 +20,7 @@ from tests.helpers import (
     SUPPORT,
     Shop,
     agent,
+    at_rest,
     events,
     eventually,
     handle_of,
@@ -233,6 +234,7 @@ async def test_with_no_worker_up_a_decision_is_in_history_while_its_sender_still
         async with stage.worker(shop.agent(), cached_runs=0):
             run = await start(stage.client)
             review = await review_of(run)
+            await at_rest(stage.client, run.id)
         monkeypatch.setattr("stepwell.client.delivery.WORKER_SECONDS", 3600)
         deciding = asyncio.create_task(run.approve(review.id, reviewer=SUPPORT))
         await eventually(signals, 20)
