@@ -13,6 +13,7 @@ from stepwell.schemas.contract import schemas
 from stepwell.store import tables
 from stepwell.testing import check_case
 from tests.helpers import Shop, agent, finish
+from tests.released.reading import check_tables, within
 from tests.released.record import TERMS, clerk
 
 FOLDER = Path(__file__).with_name("version_1")
@@ -26,15 +27,9 @@ def unzipped(name):
     return gzip.decompress((FOLDER / f"{name}.gz").read_bytes())
 
 
-def within(old, new):
-    """`new`, without the fields that have been added since `old`."""
-    if hasattr(new, "model_dump"):
-        new = new.model_dump(mode="json")
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {name: within(old[name], new[name]) for name in old if name in new}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(within, old, new))
-    return new
+def readers_of(codec):
+    readers = {"events": codec.event, "reviews": codec.review, "notes": codec.note}
+    return readers | {"late_commits": codec.late_commit, "tokens": codec.batch}
 
 
 async def test_its_runs_reviews_and_notes_read_as_they_did(store, kind, url, temporal_server):
@@ -51,17 +46,7 @@ async def test_its_runs_reviews_and_notes_read_as_they_did(store, kind, url, tem
 
 
 async def test_every_row_of_every_table_can_be_read(store):
-    codec, rows = store.database.codec, {}
-    async with store.database.reading() as connection:
-        for name in TABLES:
-            rows[name] = (await connection.execute(select(tables.metadata.tables[name]))).all()
-    assert [name for name in TABLES if not rows[name]] == []
-    readers = {"events": codec.event, "reviews": codec.review, "notes": codec.note}
-    readers |= {"late_commits": codec.late_commit, "tokens": codec.batch}
-    for name, read in readers.items():
-        for row in rows[name]:
-            old = json.loads(codec._plain(row.body))
-            assert within(old, read(row.body)) == old
+    rows = await check_tables(store, TABLES, readers_of(store.database.codec))
     assert {row.body.startswith("sealed:") for row in rows["events"]} == {True, False}
     for text in (TERMS, TERMS.upper()):
         assert await store.blob(hashlib.sha256(text.encode()).hexdigest()) == text

@@ -7,18 +7,17 @@ from functools import partial
 from pathlib import Path
 
 import jsonschema
-from sqlalchemy import select
 
 from stepwell.client import cases, connect
 from stepwell.schemas.callbacks import PendingCall
 from stepwell.schemas.contract import schemas
-from stepwell.store import callbacks, tables
+from stepwell.store import callbacks
 from stepwell.store.write_outcomes import Attempted
 from stepwell.testing import call, check_case
 from tests.helpers import Shop, agent, finish, review_of, seen, start
 from tests.released import test_version_1
+from tests.released.reading import check_tables, within
 from tests.released.record import PHOTO, REFUND, TENANT_USER, clerk, reserving
-from tests.released.test_version_1 import within
 
 FOLDER = Path(__file__).with_name("version_2")
 TABLES = (
@@ -47,20 +46,12 @@ async def test_its_runs_lists_and_files_read_as_they_did(store, kind, url, tempo
 
 
 async def test_every_row_of_every_table_can_be_read(store):
-    codec, rows = store.database.codec, {}
-    async with store.database.reading() as connection:
-        for name in TABLES:
-            rows[name] = (await connection.execute(select(tables.metadata.tables[name]))).all()
-    assert [name for name in TABLES if not rows[name]] == []
-    readers = {"events": codec.event, "reviews": codec.review, "notes": codec.note}
-    readers |= {"late_commits": codec.late_commit, "tokens": codec.batch, "uploads": codec.file}
+    codec = store.database.codec
+    readers = test_version_1.readers_of(codec) | {"uploads": codec.file}
     readers |= {"tenant_notes": codec.note, "writes": codec.write, "write_frees": codec.release}
     kinds = {"write_log": Attempted, "pending_calls": PendingCall, "callbacks": callbacks._Body}
     readers |= {name: partial(codec.read, kind) for name, kind in kinds.items()}
-    for name, read in readers.items():
-        for body in filter(None, (row.body for row in rows[name])):
-            old = json.loads(codec._plain(body))
-            assert within(old, read(body)) == old
+    rows = await check_tables(store, TABLES, readers)
     for name in ("events", "write_log"):
         assert {row.body.startswith("sealed:") for row in rows[name]} == {True, False}
 
