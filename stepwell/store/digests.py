@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, select
+from sqlalchemy import ColumnElement, Select, and_, exists, select
 
 from stepwell.schemas import events as ev
 from stepwell.schemas.audit import LoggedReview, PastDecision, RunDigest
@@ -27,14 +27,12 @@ async def of_runs(
 ) -> list[RunDigest]:
     """What cannot be read is left out."""
     found = {run.run_id: RunDigest(run=run) for run in runs}
-    e, log, r = t.events.c, t.write_log.c, t.reviews.c
+    e, log = t.events.c, t.write_log.c
     said = select(e.run_id, e.body).where(e.run_id.in_(found), e.superseded == 0)
     said = said.where(e.seq < FIRST_EVENTS, e.type.in_(("started", "said"))).order_by(e.seq.desc())
     writes = lists.first_of_each_run(
         write_log.selected().where(log.run_id.in_(found)), log.at, SHOWN
     )
-    reviews = select(t.reviews).where(r.run_id.in_(found), _was_asked(t.reviews))
-    reviews = lists.first_of_each_run(reviews, r.opened_at.desc(), SHOWN)
     async with db.reading() as connection:
         for run_id, body in await connection.execute(said):
             with suppress(StoreError, ValueError):
@@ -45,10 +43,16 @@ async def of_runs(
         rows = (await connection.execute(writes)).mappings().all()
         for write in await write_log.described(db, connection, rows):
             found[write.run_id].writes.append(write)
-        for row in (await connection.execute(reviews)).mappings() if with_reviews else ():
-            with suppress(StoreError, ValueError):
-                found[row["run_id"]].reviews.insert(0, _review(db, row))
+        if with_reviews:
+            for row in (await connection.execute(_latest_reviews(list(found)))).mappings():
+                with suppress(StoreError, ValueError):
+                    found[row["run_id"]].reviews.insert(0, _review(db, row))
     return list(found.values())
+
+
+def _latest_reviews(run_ids: list[str]) -> Select[Any]:
+    reviews = select(t.reviews).where(t.reviews.c.run_id.in_(run_ids), _was_asked(t.reviews))
+    return lists.first_of_each_run(reviews, t.reviews.c.opened_at.desc(), SHOWN)
 
 
 def _review(db: Database, row: Any) -> LoggedReview:
