@@ -1,11 +1,13 @@
 """The fulfilment example, on every path."""
 
 import re
+import time
 
 import pytest
 
 from stepwell.examples import DEMOS, fulfilment
 from stepwell.examples.scripts import fulfilment_script
+from stepwell.examples.services import LocalServices
 from stepwell.testing import call
 from tests.helpers import events, seen
 from tests.long.kit import made, wait_of
@@ -14,6 +16,18 @@ SCENARIO = DEMOS["fulfilment"]
 LOOK, RESERVE, CHARGE, SHIP = (
     call(name, order_id="F1001") for name in ("get_order", "reserve", "charge", "ship")
 )
+
+
+class PatientServices(LocalServices):
+    """A parcel sets out when it is first tracked, so however slow the run, it has to wait."""
+
+    set_out = False
+
+    async def track(self, order_id):
+        if not self.set_out:
+            self.set_out = True
+            self._db.execute("update journal set at = ? where what = 'shipped'", (time.time(),))
+        return await super().track(order_id)
 
 
 @pytest.fixture(params=["en", "zh"])
@@ -27,7 +41,7 @@ def play(serve, monkeypatch):
 
     async def play(path, lang="en", model=None):
         with SCENARIO.open(path) as db:
-            deps = SCENARIO.deps(db)
+            deps = PatientServices(db)
             db.execute("update clock set seconds_a_day = 0.5")
             async with (
                 serve(SCENARIO.agent, model=model or SCENARIO.model(path), deps=deps) as client,
