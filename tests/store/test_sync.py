@@ -19,6 +19,7 @@ from tests.helpers import (
     SUPPORT,
     Shop,
     agent,
+    at_rest,
     eventually,
     finish,
     handle_of,
@@ -83,6 +84,8 @@ async def test_a_rebuilt_store_equals_the_original(serve, store, url, spare):
         waiting = await start(client, after=done.id)
         await waiting.approve((await review_of(waiting)).id, reviewer=SUPPORT)
         await until(lambda: sql(store, "SELECT count(*) FROM events WHERE reviewer = 'r1'"), [(2,)])
+        await at_rest(client, waiting.id)  # It may yet continue as new, which is one more event.
+        await caught_up(store, waiting)
     await listed(client, 2)
     assert (await sweep(client, spare, full=True)).repaired == 2
     original = await dump(store)
@@ -127,6 +130,8 @@ async def test_a_sweep_reads_only_the_histories_that_have_changed(serve, spare, 
         idle, busy = await start(client), await start(client)
         await review_of(idle)
         review = await review_of(busy)
+        for run in (idle, busy):  # A history still grows while its review is being recorded.
+            await at_rest(client, run.id)
         await listed(client, 3)
 
         async def reads_nothing():
@@ -316,7 +321,11 @@ async def test_with_every_worker_down_a_sync_finds_a_review_that_died_with_its_w
     def offer(self, run_id, events, offer=Writer.offer):
         offer(self, run_id, [event for event in events if event.type != "review_opened"])
 
+    async def no_sweep(*_):
+        """The one that a worker makes as it starts could come late enough to find the review."""
+
     monkeypatch.setattr(Writer, "offer", offer)
+    monkeypatch.setattr(store_sync, "sweep_forever", no_sweep)
     async with serve(Shop().agent(), model=[REFUND], database_url=url) as client:
         review = await review_of(await start(client))
     assert (await store.reviews()).items == []
