@@ -9,7 +9,7 @@ from stepwell.client import RunFailed, connect
 from stepwell.testing import ScriptedModel, call
 from stepwell.testing.harness import pointed_at
 from stepwell.worker import Worker
-from tests.helpers import SUPPORT, Shop, events, handle_of, review_of, start
+from tests.helpers import SUPPORT, Shop, events, eventually, handle_of, review_of, start
 
 pytestmark = pytest.mark.server
 
@@ -22,6 +22,10 @@ FLOODS = {
 
 @pytest.mark.parametrize("flood", FLOODS)
 async def test_signals_that_piled_up_with_no_worker_are_all_judged(temporal_server, flood):
+    async def with_messages():
+        """While the worker is too busy to answer, history still shows the first review."""
+        return (found := await review_of(run)).messages and found
+
     shop, bodies = Shop(), FLOODS[flood]
     async with await connect(temporal_server.address, task_queue=uuid.uuid4().hex) as client:
         with ScriptedModel([call("refund", order_id="A1", amount=1)]) as model:
@@ -36,8 +40,7 @@ async def test_signals_that_piled_up_with_no_worker_are_all_judged(temporal_serv
             await handle.signal("reject", last)
             async with Worker(client, agents=agents), asyncio.timeout(90):
                 if flood == "many":  # Only these are valid messages, which replace the review.
-                    replaced = await review_of(run)
-                    assert replaced.messages
+                    replaced = await eventually(with_messages, 90)
                     await run.reject(replaced.id, reviewer=SUPPORT, stop=True)
                 result, trace = await run.result(), await run.trace()
     assert result.stop.reason == "rejected"
