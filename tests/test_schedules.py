@@ -56,9 +56,9 @@ async def fire(client, handle, user, hours_ago, overlap=None):
     async def added():
         return [each for each in await run_ids() if each not in before]
 
+    await handle.pause()  # Or the clock could add a firing of its own.
     before, hour = await run_ids(), datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
     at, margin = hour - timedelta(hours=hours_ago), timedelta(minutes=1)
-    await handle.pause()  # Or the clock could add a firing of its own.
     await handle.backfill(temporal.ScheduleBackfill(at - margin, at + margin, overlap))
     return client.run((await eventually(added))[0])
 
