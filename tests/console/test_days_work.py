@@ -77,6 +77,7 @@ def script(request):
     return call("refund", order_id=order, amount=ASKED[order][1])
 
 
+@pytest.mark.usefixtures("patient_pages")
 async def test_a_days_work(serve, browser, postgres, axe):  # noqa: F811
     async def gateway(ctx, commit):
         if ctx.user.id == "customer-3":
@@ -160,9 +161,11 @@ async def test_a_days_work(serve, browser, postgres, axe):  # noqa: F811
         await (await start(client, "Do the impossible")).result()
 
         async def stored():
-            return [run.status for run in (await client.runs()).items].count("running") == 0
+            statuses = sorted(run.status for run in (await client.runs()).items)
+            return statuses == ["blocked", *["completed"] * 4, "waiting"]
 
         await eventually(stored)
+        await page.wait_for_load_state()
         await page.keyboard.press("/")
         await page.keyboard.type("MARIA a1001 49.9\n")
         await expect(page.locator(".hits > li")).to_have_count(1)

@@ -1,7 +1,7 @@
 """A help desk's flow through the HTTP API, and who may send and fetch what."""
 
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.async_api import expect
@@ -17,7 +17,9 @@ from tests.models.hosted import ANTHROPIC, GATEWAY, GEMINI, OPENAI
 from tests.situation.kit import PDF, PHOTO, encoded, history_bytes, inline
 from tests.stand_ins import Call
 
-ANN = {"id": "17", "tenant": "acme", "timezone": "Europe/Berlin"}
+ZONE = "Europe/Berlin" if datetime.now(UTC).hour < 12 else "America/Toronto"
+"""One whose midnight is hours away, since the model is told of each new day."""
+ANN = {"id": "17", "tenant": "acme", "timezone": ZONE}
 DESK = bearer("desk", "service") | {"Stepwell-Act-For": json.dumps(ANN)}
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello, Ann."}]
 
@@ -105,9 +107,7 @@ async def test_a_ticket_from_the_imported_chat_to_the_next_day(serve, browser, m
     # Gemini's SDK writes base64 in its URL-safe form.
     body = json.dumps(provider.requests[-1].body).replace("-", "+").replace("_", "/")
     assert encoded(PHOTO) in body and encoded(PDF) in body and "Hello, Ann." in body
-    assert (
-        len({each[:20] for each in body.split("It is now ")[1:]}) == 2 and "Europe/Berlin" in body
-    )
+    assert len({each[:20] for each in body.split("It is now ")[1:]}) == 2 and ZONE in body
 
 
 @pytest.mark.parametrize("field", [{"context": {}}, {"history": CHAT}])

@@ -73,7 +73,10 @@ async def listening(app):
 
 @asynccontextmanager
 async def calling(app):
-    async with listening(app) as url, httpx2.AsyncClient(base_url=url, trust_env=False) as http:
+    async with (
+        listening(app) as url,
+        httpx2.AsyncClient(base_url=url, trust_env=False, timeout=90) as http,
+    ):
         yield http
 
 

@@ -122,6 +122,7 @@ async def test_a_customer_is_shown_nothing_of_the_machinery(serve):
                 assert each in audited and each not in theirs
 
 
+@pytest.mark.usefixtures("patient_pages")
 async def test_an_operator_resumes_and_cancels_and_a_continued_run_invites_nothing(serve):
     script = [call("get_order", order_id="A1"), REFUND[0]]
     shop = Shop(review=Review(roles=["support"], quorum=2))
@@ -154,6 +155,7 @@ async def test_an_operator_resumes_and_cancels_and_a_continued_run_invites_nothi
         )
 
 
+@pytest.mark.usefixtures("patient_pages")
 async def test_a_write_that_a_later_run_has_undone_no_longer_looks_paid(serve):
     shop = Shop(undo=lambda order_id: None)
     async with serve(shop.agent(), model=REFUND) as client, visitors(client, AUDITOR) as [web]:
