@@ -9,7 +9,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from stepwell.cli import build
+from stepwell.cli import build, progress
 from tests.helpers import eventually
 
 
@@ -34,9 +34,17 @@ def served(serve, temporal_server, monkeypatch):
     async def served(*agents, **options):
         async with serve(*agents, **options) as client:
             monkeypatch.setenv("STEPWELL_TASK_QUEUE", client.task_queue)
-            yield client
+            with monkeypatch.context() as patch:
+                # A busy server may be slow to list the new worker.
+                patch.setattr(progress, "STARTING_SECONDS", 60)
+                yield client
 
     return served
+
+
+async def until_stderr_shows(text):
+    """While a command runs through `cli`."""
+    await eventually(lambda: text.encode() in getattr(sys.stderr.buffer, "getvalue", bytes)())
 
 
 class Process:

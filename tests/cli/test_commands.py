@@ -14,7 +14,8 @@ from stepwell.client import RunNotFound, connect
 from stepwell.schemas.trace import Trace
 from stepwell.testing import call
 from stepwell.worker.local_server import free_port
-from tests.helpers import SUPPORT, Shop, agent, eventually, finish, review_of, start
+from tests.cli.conftest import until_stderr_shows
+from tests.helpers import SUPPORT, Shop, agent, at_rest, eventually, finish, review_of, start
 
 REFUND = call("refund", order_id="A1", amount="10")
 AS_SUPPORT = ("--reviewer", "r1", "--role", "support")
@@ -55,13 +56,9 @@ async def test_run_can_stay_until_someone_else_has_decided(served, cli):
         run = await start(client)
         review = await review_of(run)
         ran = asyncio.create_task(cli("run", "a", "Go.", "-u", "u1", "--run-id", run.id, "--wait"))
-        await eventually(lambda: b"stepwell approve" in _stderr_so_far())
+        await until_stderr_shows("stepwell approve")
         await run.approve(review.id, reviewer=SUPPORT)
         assert ((await ran).exit_code, (await ran).stdout) == (0, "Done.\n")
-
-
-def _stderr_so_far():
-    return getattr(sys.stderr.buffer, "getvalue", bytes)()
 
 
 async def test_a_decision_says_why_it_did_not_apply_and_an_edit_runs_as_edited(served, cli):
@@ -192,6 +189,7 @@ async def test_following_a_run_watches_its_own_task_queue(served, cli, monkeypat
     async with served(Shop().agent(), model=[REFUND, "Done."]) as client:
         run = await start(client)
         review = await review_of(run)
+        await at_rest(client, run.id)  # A task that waits for 50 ms would end the watch.
         monkeypatch.setenv("STEPWELL_TASK_QUEUE", "another")
         traced = asyncio.create_task(cli("trace", run.id, "--follow"))
         await eventually(lambda: asked)
