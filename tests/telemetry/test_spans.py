@@ -248,6 +248,7 @@ async def test_a_new_worker_counts_the_reviews_that_are_open(
         await eventually(lambda: collector.values("stepwell.reviews.open") == [1])
     async with serve(shop.agent(), model=["Done."], task_queue=client.task_queue, **same) as client:
         await eventually(lambda: collector.values("stepwell.reviews.open") == [1, 1])
+        await eventually(lambda: len(collector.values("stepwell.reviews.oldest")) == 2)
         assert collector.values("stepwell.reviews.oldest")[1] > 0
         await approved(client.run(run.id))
         await eventually(lambda: collector.values("stepwell.reviews.open") == [1, 0])
