@@ -13,6 +13,7 @@ from stepwell.loop.rules import approval_basis, reviews, undo, writes
 from stepwell.store import limit_uses
 from stepwell.store.reservations import Reservations
 from stepwell.workflows import signals, tool_calls
+from tests.helpers import events
 
 
 def endings_and_events(played):
@@ -70,12 +71,20 @@ def test_what_a_reset_left_in_flight_is_accounted_for(seed):
     assert not played.broken
 
 
+def story(played):
+    return [(event.at, event.type) for trace in played.traces for event in trace.events]
+
+
 @pytest.mark.parametrize("play", [play_alone, play_competing, play_fulfilment])
 def test_a_seed_gives_the_same_traces_again(play):
-    def story(seed):
-        return [(event.at, event.type) for trace in play(seed).traces for event in trace.events]
+    assert story(play(1)) == story(play(1)) != story(play(3))
 
-    assert story(1) == story(1) != story(3)
+
+def test_a_seed_fixes_the_jitter_of_an_outage_too():
+    played = play_fulfilment(1126)
+    opened = [e for trace in played.traces for e in events(trace, "wait_opened")]
+    assert "provider" in {event.wait.kind for event in opened}
+    assert story(played) == story(play_fulfilment(1126))
 
 
 def take_a_lost_attempt_for_a_refusal(run, call, result, real=writes.attempted):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from random import Random
+from random import seed as seed_jitter
 from typing import Any, get_args
 
 from benchmarks.simulation import promises
@@ -32,7 +33,7 @@ def kind_of(seed: int) -> str:
 
 
 def play_alone(seed: int) -> Played:
-    return _in_virtual_time(_alone(seed, prepared(CLERK)))
+    return _in_virtual_time(seed, _alone(seed, prepared(CLERK)))
 
 
 def play_competing(seed: int, *, guarded: bool = True) -> Played:
@@ -42,7 +43,7 @@ def play_competing(seed: int, *, guarded: bool = True) -> Played:
     async def day() -> Played:
         return await Day(agents, Random(seed)).play()
 
-    return _in_virtual_time(day())
+    return _in_virtual_time(seed, day())
 
 
 def play_fulfilment(seed: int, *, atomic: bool = True) -> Played:
@@ -55,10 +56,11 @@ def play_fulfilment(seed: int, *, atomic: bool = True) -> Played:
     async def week() -> Played:
         return await Week(agents, random, keyed=keyed, idempotent=idempotent).play()
 
-    return _in_virtual_time(week())
+    return _in_virtual_time(seed, week())
 
 
-def _in_virtual_time(playing: Coroutine[Any, Any, Played]) -> Played:
+def _in_virtual_time(seed: int, playing: Coroutine[Any, Any, Played]) -> Played:
+    seed_jitter(seed)  # Stepwell draws its jitter from the module's own generator.
     logging.disable()  # Tools fail on purpose.
     try:
         with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:

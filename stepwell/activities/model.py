@@ -1,7 +1,6 @@
 """The model activity."""
 
 import asyncio
-import time
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -35,7 +34,8 @@ _PROSE = ("reasoning_content", "reasoning", "text", "summary", "thinking")
 
 
 async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
-    served, arrived = runtime.served(job), time.monotonic()
+    served, now = runtime.served(job), asyncio.get_running_loop().time
+    arrived = now()
     if job.outage:
         job.model = job.outage.model_for(activity.info().attempt)
     async with asyncio.timeout(LOADING_SECONDS):
@@ -49,7 +49,7 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
         sink = token_stream.publishing(runtime, served, job, loaded)
     try:
         async with endpoint.slots.one, sink as on_text:
-            began = time.monotonic()
+            began = now()
             prompt, raw, unseen = await model_files.ask(
                 runtime,
                 served,
@@ -58,10 +58,9 @@ async def ask(runtime: Runtime, job: jobs.ModelJob) -> jobs.Reply:
                 partial(_prompt, job, loaded, endpoint),
                 lambda prompt: _send(endpoint, prompt, job, context, on_text),
             )
-            took = timing(time.monotonic() - began)
+            took = timing(now() - began)
     except ModelError as error:
-        seconds = time.monotonic() - arrived
-        raise model_failures.reported(served, endpoint, job, error, seconds) from None
+        raise model_failures.reported(served, endpoint, job, error, now() - arrived) from None
     bare = jobs.Reply(
         model=endpoint.name,
         endpoint=endpoint.id,
