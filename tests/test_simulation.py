@@ -63,11 +63,19 @@ def test_orders_end_whole_undone_or_before_a_person():
         pytest.param(858, id="a write is reported late, and then looked up"),
         pytest.param(1434, id="terminated with a group's first write in doubt"),
         pytest.param(1990, id="terminated with a group's second write in doubt"),
+        pytest.param(3758, id="the model asks for a write that the runtime has settled"),
+        pytest.param(7182, id="a whole group was made, and then the run was handed off"),
     ],
 )
 def test_what_a_reset_left_in_flight_is_accounted_for(seed):
     played = play_fulfilment(seed)
     assert "reset_noticed" in endings_and_events(played)
+    assert not played.broken
+
+
+def test_a_resume_that_an_outage_kept_from_beginning_is_made_again():
+    played = play_fulfilment(4146)
+    assert played.faults["resumed again"]
     assert not played.broken
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from temporalio.bridge.proto.workflow_activation import WorkflowActivationJob
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand
 
+from stepwell.schemas.request import RESUME_PREFIX
 from stepwell.schemas.undo import UNDO_PREFIX
 from stepwell.testing.in_memory.clock import Clock
 from stepwell.testing.in_memory.execution import Execution, StartRequest
@@ -165,12 +166,13 @@ class Server(InMemoryService):
         return False  # The event loop skips time, for tools and people too.
 
     def start(self, start: StartRequest) -> Execution | None:
-        """A sub-agent or a recovery run may take the id of one that has ended. An undo may not."""
+        """A sub-agent or a recovery run may take the id of one that has ended. An undo or a
+        resumed run may not."""
         if not start.previous and self.running(start.workflow_id):
             return None
         if (
             not start.previous
-            and start.workflow_id.startswith(UNDO_PREFIX)
+            and start.workflow_id.startswith((UNDO_PREFIX, RESUME_PREFIX))
             and start.workflow_id in self._executions
         ):
             return None

@@ -12,7 +12,7 @@ from stepwell.activities.runtime import Runtime, run_id
 from stepwell.history import reader
 from stepwell.loop import atomic
 from stepwell.loop.reducer import apply
-from stepwell.loop.rules import conversation
+from stepwell.loop.rules import conversation, repeats
 from stepwell.schemas import events as ev
 from stepwell.schemas import jobs
 from stepwell.schemas.calls import Action, Unsettled
@@ -30,6 +30,7 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
     group_writes: dict[str, GroupWrite] = {}
     undone: dict[str, None] = {}
     undoing: dict[str, str] = {}
+    asked_as: dict[str, list[str]] = {}
     for record in await _undone(runtime.temporal):
         run = apply.rebuild(record.events)
         if run is None or run.origin != job.origin:
@@ -42,9 +43,10 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
         conversation.close_terminated(run)
         undoing |= {call.key: call.undoes.key for call in calls if call.key and call.undoes}
         undone |= {event.key: None for event in record.events if isinstance(event, ev.Undone)}
+        asked_as |= repeats.fingerprints_by_key(record.events)
         made |= {action.key: action for action in run.ledger.actions}
         unsettled |= {write.key: _in_full(run, calls, write) for write in run.ledger.unsettled}
-        group_writes |= {write.key: write for write in run.ledger.group_writes or ()}
+        group_writes |= {write.key: write for write in _group_writes(run, record.events)}
     current = (await reader.read(runtime.temporal, run_id())).events
     known = {event.action.key for event in current if isinstance(event, ev.Acted)}
     doubted = [write for key, write in unsettled.items() if key not in made and key not in known]
@@ -55,13 +57,22 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
         for key, write in group_writes.items()
         if key in made and key not in known and not made[key].undone
     ]
+    lost = [action for key, action in made.items() if key not in known][-MOST_WRITES:]
+    keys = [write.key for write in (*lost, *doubted[-MOST_WRITES:])]
     return ev.ResetNoticed(
-        made=[action for key, action in made.items() if key not in known][-MOST_WRITES:],
+        made=lost,
         unsettled=doubted[-MOST_WRITES:],
         group_writes=standing[-MOST_WRITES:] or None,
         undone=list(undone)[-MOST_WRITES:] or None,
         undoing={w.key: undoing[w.key] for w in doubted[-MOST_WRITES:] if w.key in undoing} or None,
+        fingerprints={key: asked_as[key] for key in keys if key in asked_as} or None,
     )
+
+
+def _group_writes(run: RunState, events: list[ev.Event]) -> list[GroupWrite]:
+    """The ledger alone would not do, since it drops whole groups, as at a handoff."""
+    recorded = [e.group_write for e in events if isinstance(e, ev.Acted) and e.group_write]
+    return [*recorded, *(run.ledger.group_writes or ())]
 
 
 def _in_full(run: RunState, calls: list[OpenCall], write: Unsettled) -> Unsettled:

@@ -10,6 +10,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from stepwell.history import reader
 from stepwell.history.owner import owner_of
 from stepwell.history.reader import History
 from stepwell.loop.ids import digest
@@ -18,21 +19,41 @@ from stepwell.loop.rules import resume as rules
 from stepwell.loop.rules import undo_runs
 from stepwell.schemas.errors import RunIdTaken
 from stepwell.schemas.payloads import checked, pack
-from stepwell.schemas.request import WORKFLOW, Budget, ResumeRequest, UndoRequest, same_person
+from stepwell.schemas.request import (
+    RESUME_PREFIX,
+    WORKFLOW,
+    Budget,
+    ResumeRequest,
+    UndoRequest,
+    same_person,
+)
 from stepwell.schemas.run import RunState
 from stepwell.schemas.undo import UNDO_PREFIX
 from stepwell.telemetry.caller import traced
 
 
 async def resume(temporal: Client, history: History, queue: str, budget: Budget | None) -> str:
-    """The new run's id is made from the old run, so that it is resumed once."""
+    """The new run's id is made from the old run, so that it is resumed once.
+
+    A new run that failed before it began, as when the store was down, does not count.
+    """
     run = _ended(history, "resumed")
     if problem := rules.obstacle(run):
         raise ValueError(problem[0].upper() + problem[1:])
     fields = {"agent": run.spec.name, "user": run.user, "resume": run.run_id, "budget": budget}
-    new_id = f"resume-{digest(run.origin, run.now.isoformat(), length=20)}"
-    await _start(temporal, run, checked(ResumeRequest, fields), new_id, queue)
-    return new_id
+    request, source = checked(ResumeRequest, fields), run.origin
+    while True:
+        new_id = RESUME_PREFIX + digest(source, run.now.isoformat(), length=20)
+        is_new = await _start(temporal, run, request, new_id, queue)
+        if is_new or not _failed_to_begin(await reader.read_one(temporal, new_id, None)):
+            return new_id
+        source = new_id
+
+
+def _failed_to_begin(history: History) -> bool:
+    """A run that was reset may have written before that, though it has no events now."""
+    began = history.events or history.previous or history.was_reset
+    return history.interruption == "failed" and not began
 
 
 async def undo(
@@ -66,8 +87,8 @@ def _ended(history: History, verb: str) -> RunState:
 
 async def _start(
     temporal: Client, run: RunState, request: ResumeRequest | UndoRequest, new_id: str, queue: str
-) -> None:
-    """On the ended run's task queue, if Temporal still has that run."""
+) -> bool:
+    """On the ended run's task queue, if Temporal still has that run. False if it was started before."""
     with suppress(RPCError):
         queue = (await temporal.get_workflow_handle(run.run_id).describe()).task_queue
     try:
@@ -83,3 +104,5 @@ async def _start(
         owner = await owner_of(temporal, new_id)
         if owner is None or not same_person(owner, request.user):
             raise RunIdTaken(new_id) from None
+        return False
+    return True

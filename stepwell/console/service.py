@@ -29,7 +29,7 @@ from stepwell.schemas import events as ev
 from stepwell.schemas.base import Json
 from stepwell.schemas.callbacks import Resolution
 from stepwell.schemas.files import Attachment, FileRef
-from stepwell.schemas.request import Budget, ImportedTurn
+from stepwell.schemas.request import RESUME_PREFIX, Budget, ImportedTurn
 from stepwell.schemas.reservations import RECOVERY_PREFIX
 from stepwell.schemas.result import Result, Status
 from stepwell.schemas.reviews import Decision, PendingReview, Receipt
@@ -39,7 +39,9 @@ from stepwell.schemas.undo import UNDO_PREFIX, GroupWrite
 
 READ_SECONDS = 30
 
-_OWN_IDS = re.compile(rf"stepwell(-[0-9a-f]{{16}})?:|{RECOVERY_PREFIX}|{UNDO_PREFIX}|resume-")
+_OWN_IDS = re.compile(
+    rf"stepwell(-[0-9a-f]{{16}})?:|{RECOVERY_PREFIX}|{UNDO_PREFIX}|{RESUME_PREFIX}"
+)
 """How Stepwell's own ids begin. A run that took one first would keep the real one from starting."""
 
 

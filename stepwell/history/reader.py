@@ -38,6 +38,8 @@ class History:
     previous: str | None = None
     """The execution that the earliest one read continues."""
     next: str | None = None
+    was_reset: bool = False
+    """The latest execution began with a reset."""
     last_event_id: int = 0
     """Of Temporal's events in the latest execution, the last that is sure to stay."""
     decisions: list[Decision] = field(default_factory=list)
@@ -102,6 +104,8 @@ async def absorb(history: History, item: HistoryEvent, converter: DataConverter)
         history.events += [event for event in job.events or () if event.seq > last]
     elif kind == "workflow_task_completed":
         history.decisions = []
+    elif kind == "workflow_task_failed":
+        history.was_reset |= bool(item.workflow_task_failed_event_attributes.base_run_id)
     elif kind == "workflow_execution_signaled":
         signal = item.workflow_execution_signaled_event_attributes
         if signal.signal_name in DECISIONS:

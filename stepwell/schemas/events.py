@@ -669,6 +669,8 @@ class ResetNoticed(Stamped):
     """The keys of the writes that were reversed in that part, wherever they were made."""
     undoing: dict[str, str] | None = None
     """For the key of each undo among `unsettled`, that of the write that it reverses."""
+    fingerprints: dict[str, list[str]] | None = None
+    """By key, those under which each of these writes was asked for."""
 
 
 class Continued(Stamped):

@@ -8,6 +8,7 @@ from stepwell.schemas import limits
 from stepwell.schemas.base import Inbound, Json, Name, Seconds, Wire, dumps, size
 from stepwell.schemas.files import Attachments, with_words
 
+RESUME_PREFIX = "resume-"
 WORKFLOW = "AgentRun"
 TASK_QUEUE = "stepwell"
 

@@ -151,8 +151,9 @@ class Ledger(Wire):
     sync: StoreSync | None = None
     doubted_below: list[str] | None = None
     """The tools whose writes a sub-agent found in doubt, in other runs."""
-    made_before_resume: dict[str, str] | None = None
-    """The subject of each write of the run that this one resumes, by fingerprint."""
+    already_made: dict[str, str] | None = None
+    """The subject, by fingerprint, of each write that stands and must not be made again: those of
+    the run that this one resumes, and those that the runtime settled after a reset."""
     group_writes: list[GroupWrite] | None = None
     """Those that have an undo or are in an atomic group, and stand. Oldest first."""
     undo_outcome: UndoOutcome | None = None

@@ -24,6 +24,9 @@ from stepwell.workflows.executor import ActivityFailed, ActivityOptions, Activit
 
 AnyRequest = Request | ResumeRequest | UndoRequest
 
+PATIENT = ActivityOptions(timeout=300, attempts=20)
+"""For runs that follow trouble, which may not be over yet. The retries last seven minutes."""
+
 
 async def begin(runner: ActivityRunner, intake: AttachmentIntake, args: Sequence[RawValue]) -> None:
     info, parent, to_settle = workflow.info(), None, None
@@ -135,11 +138,11 @@ async def tailor(runner: ActivityRunner, spec: AgentSpec, user: User, context: J
 async def _load_earlier_run(runner: ActivityRunner, request: AnyRequest) -> jobs.EarlierRun:
     who: Json = {"agent": request.agent, "user": request.user}
     if isinstance(request, ResumeRequest):
-        options = ActivityOptions(timeout=300, summary=as_code(f"Resume {request.resume}"))
+        options = replace(PATIENT, summary=as_code(f"Resume {request.resume}"))
         job = jobs.InheritJob(**who, after=request.resume)
         return await runner.execute(jobs.RESUME, job, jobs.EarlierRun, options)
     if isinstance(request, UndoRequest):
-        options = ActivityOptions(timeout=300, summary=as_code(f"Undo {request.undo}"))
+        options = replace(PATIENT, summary=as_code(f"Undo {request.undo}"))
         undo = jobs.PrepareUndoJob(agent=request.agent, request=request)
         return await runner.execute(jobs.PREPARE_UNDO, undo, jobs.EarlierRun, options)
     if request.after:

@@ -181,6 +181,30 @@ async def test_a_write_that_was_pending_before_a_reset_is_settled_and_undone(ser
     assert shop.log == ["charge A1", "refund A1 p1"]
 
 
+@pytest.mark.server
+async def test_a_write_that_the_runtime_settled_after_a_reset_is_not_made_again(serve):
+    charges = []
+
+    @tool(risk="write", idempotent=True)
+    def reserve() -> None:
+        """It stands between the two charges."""
+
+    @tool(risk="write", idempotent=True, undo=refund_later)
+    def charge(order_id: str) -> Pending | None:
+        charges.append(order_id)
+        return Pending("pay-1") if len(charges) == 1 else None
+
+    both = [call("reserve"), call("charge", order_id="A1")]
+    clerk = agent(reserve, charge, atomic=[(charge, reserve)])
+    async with serve(clerk, model=[both, both, "Ok."]) as client:
+        await wait_of(run := await start(client), "callback")
+        await reset_to_before(client, run, jobs.MODEL)
+        await wait_of(run, "callback")
+        await client.resolve("pay-1", result=None)
+        result = await run.result()
+    assert (charges, sorted(made(result))) == (["A1"], ["charge", "reserve"])
+
+
 async def test_what_a_person_has_reversed_by_hand_is_not_undone_again(serve):
     shop = Warehouse(fails={"refund": ToolError("Too old.")})
     async with serve(shop.agent(), model=[CHARGE, "Done."]) as client:

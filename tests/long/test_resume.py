@@ -1,12 +1,19 @@
 """`resume` carries a blocked or exhausted run on."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
-from stepwell import Budget
+from stepwell import Budget, tool
+from stepwell.activities import earlier_runs
 from stepwell.client import RunFailed
+from stepwell.schemas import jobs
+from stepwell.store import StoreUnavailable
+from stepwell.store.reservations import Reservations
 from stepwell.testing import ScriptedModel, call
-from tests.helpers import SUPPORT, Shop, events, review_of, start
+from tests.helpers import SUPPORT, Shop, agent, events, review_of, start
 from tests.long.kit import CHARGE, RESERVE, SHIP, Warehouse, made
+from tests.reviews.kit import reset_to_before
 
 PLAN = call(
     "update_plan", steps=[{"text": name, "tool": name} for name in ("reserve", "charge", "ship")]
@@ -83,3 +90,62 @@ async def test_only_a_blocked_or_exhausted_run_of_the_same_user_is_resumed(serve
         with pytest.raises(RunFailed, match="this user has no run"):
             await by_json(blocked, "u2", "r2")
         assert (await by_json(blocked, "u1", "r3")).answer == "Yes."
+
+
+async def test_a_write_that_the_resumed_run_undoes_can_be_made_again(serve):
+    log = []
+
+    @tool(risk="write")
+    def release(order_id: str) -> None:
+        log.append("release")
+
+    @tool(risk="write", undo=release)
+    def reserve(order_id: str) -> None:
+        log.append("reserve")
+
+    script = [RESERVE, call("release", order_id="A1"), RESERVE, "Ok."]
+    async with serve(agent(reserve, release), model=script) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        await (await run.resume()).result()
+    assert log == ["reserve", "release", "reserve"]
+
+
+@pytest.mark.server
+async def test_a_write_from_before_a_reset_is_not_repeated(serve):
+    shop, give_up = Warehouse(), call("give_up", reason="No.")
+    script = [SHIP, give_up, give_up, SHIP, "Ok."]
+    async with serve(shop.agent(), model=script) as client:
+        await (run := await start(client)).result()
+        await reset_to_before(client, run, jobs.MODEL)
+        assert made(await run.result()) == ["ship"]
+        assert (await (await run.resume()).result()).answer == "Ok."
+    assert shop.log == ["ship A1"]
+
+
+async def test_a_resume_that_could_not_begin_can_be_asked_for_again(serve, monkeypatch):
+    async def down(self, key):
+        raise StoreUnavailable("It is down.")
+
+    shop = Warehouse()
+    async with serve(shop.agent(), model=[RESERVE, SHIP, "Ok."], temporal=False) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        with monkeypatch.context() as outage:
+            outage.setattr(Reservations, "is_undone", down)
+            with pytest.raises(RunFailed, match="the store could not be read"):
+                await (await run.resume()).result()
+        again = await run.resume()
+        assert made(await again.result()) == ["ship"]
+        assert (await run.resume()).id == again.id
+
+
+@pytest.mark.server
+async def test_a_resumed_run_that_fails_after_a_reset_is_not_started_again(serve, monkeypatch):
+    shop = Warehouse()
+    async with serve(shop.agent(), model=[RESERVE, SHIP, "Ok."]) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        await (again := await run.resume()).result()
+        monkeypatch.setattr(earlier_runs, "_was_undone_since", AsyncMock(return_value=True))
+        await reset_to_before(client, again, jobs.RESUME)
+        with pytest.raises(RunFailed):
+            await again.result()
+        assert (await run.resume()).id == again.id

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from stepwell.loop import atomic
+from stepwell.loop import atomic, ids
 from stepwell.loop.reducer.bounded import put_bounded
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
-from stepwell.schemas.base import clip
+from stepwell.schemas.base import brief, clip
 from stepwell.schemas.calls import Action, Observation
 from stepwell.schemas.reviews import PendingReview
 from stepwell.schemas.run import OpenCall, RunState
@@ -88,6 +88,11 @@ def on_undone(run: RunState, event: ev.Undone) -> None:
     ledger.undo_outcome = ledger.recent = ledger.last = None
     if ledger.before_reset:
         ledger.before_reset.made = [_marked(action, event) for action in ledger.before_reset.made]
+    if write and ledger.already_made:
+        subject = ids.subject_of(write.tool, brief(write.arguments))
+        ledger.already_made = {
+            each: of for each, of in ledger.already_made.items() if of != subject
+        }
     if write and write.fingerprint:
         ledger.undone = ledger.undone or {}
         times = ledger.undone.get(write.fingerprint, 0) + 1

@@ -6,7 +6,7 @@ from stepwell.loop.reducer.phases import move_to
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.calls import Action
-from stepwell.schemas.run import LastWrite, RunState
+from stepwell.schemas.run import LastWrite, OpenCall, RunState
 
 
 def on_started(run: RunState, event: ev.WriteStarted) -> None:
@@ -65,9 +65,7 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
     if fingerprints:
         count(run, fingerprints[0], 1)
         ledger.last = LastWrite(call=action.call, fingerprints=fingerprints)
-    if ledger.made_before_resume:  # Off and then on again is no repeat.
-        earlier, this = ledger.made_before_resume, ids.subject_of(action.tool, action.arguments)
-        ledger.made_before_resume = {each: of for each, of in earlier.items() if of != this}
+    _update_already_made(run, call, action)
     if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
     if ledger.before_reset and action.confirmed_by in ("reconcile", "reviewer"):
@@ -78,6 +76,23 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
         ledger.action_bytes -= len(ledger.actions.pop(0).to_bytes())
         ledger.omitted += 1
     run.progress.seen.clear()  # The world has changed, so an old question may have a new answer.
+
+
+def _update_already_made(run: RunState, call: OpenCall | None, action: Action) -> None:
+    """Off and then on again is no repeat, and nor is a write whose undo tool has been called.
+
+    A write that the runtime settles after a reset is one that the model has yet to ask for.
+    """
+    ledger = run.ledger
+    if not (ledger.already_made or ledger.before_reset):
+        return
+    subject = ids.subject_of(action.tool, action.arguments)
+    reverses = [t.name for t in run.spec.tools if t.undo and t.undo.tool == action.tool]
+    changed = {subject, *(ids.subject_of(tool, action.arguments) for tool in reverses)}
+    made = {each: of for each, of in (ledger.already_made or {}).items() if of not in changed}
+    if call and call.issued and call.key == action.key and call.clearance and not call.undoes:
+        made[call.clearance.fingerprint] = subject
+    ledger.already_made = made or None
 
 
 def _merged_with_late_report(run: RunState, action: Action) -> Action:

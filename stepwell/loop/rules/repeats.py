@@ -1,5 +1,8 @@
 """Tells a write that the run has made before. It may still be meant: on, off, on."""
 
+from collections.abc import Iterable
+
+from stepwell.schemas import events as ev
 from stepwell.schemas.run import OpenCall, RunState
 
 IN_REVIEW = "This is a repeat: the run has made, or asked for, the same write before."
@@ -29,3 +32,17 @@ def has_just_repeated(run: RunState, call: OpenCall) -> bool:
     return bool(call.key) and any(
         a.repeat and (a.run_id, a.call) == mine for a in run.ledger.actions
     )
+
+
+def fingerprints_by_key(events: Iterable[ev.Event]) -> dict[str, list[str]]:
+    """Those under which each write was asked for. One that a reviewer edited has several."""
+    by_call: dict[str, dict[str, None]] = {}
+    by_key: dict[str, list[str]] = {}
+    for event in events:
+        if isinstance(event, ev.Gated) and event.fingerprint:
+            by_call.setdefault(event.call, {})[event.fingerprint] = None
+        elif isinstance(event, ev.WriteStarted):
+            by_key[event.key] = list(by_call.get(event.call, ()))
+        elif isinstance(event, ev.ResetNoticed):
+            by_key |= event.fingerprints or {}
+    return by_key

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from stepwell.loop import ids
+from stepwell.loop.rules import repeats
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
 from stepwell.schemas.run import RunState
@@ -28,11 +29,11 @@ def obstacle(ended: RunState) -> str | None:
 
 def inherited(ended: RunState, events: Sequence[ev.Event], usual: ev.Inherited) -> ev.Inherited:
     """`usual` is what any later turn would take over."""
-    made = dict(ended.ledger.made_before_resume or {})
-    own = (a for a in ended.ledger.actions if a.run_id == ended.run_id)  # A sub-agent has a c1 too.
-    standing = {a.call: a for a in own if not (a.undone or a.undoes)}
-    for event in events:
-        if isinstance(event, ev.Gated) and event.fingerprint and event.call in standing:
-            made[event.fingerprint] = ids.subject_of(event.tool, standing[event.call].arguments)
+    made = dict(ended.ledger.already_made or {})
+    asked_as = repeats.fingerprints_by_key(events)
+    for action in ended.ledger.actions:
+        if action.run_id == ended.run_id and not (action.undone or action.undoes):
+            subject = ids.subject_of(action.tool, action.arguments)
+            made |= dict.fromkeys(asked_as.get(action.key, ()), subject)
     latest = dict(list(made.items())[-limits.WRITES_COUNTED :])
     return usual.model_copy(update={"state": ended.state, "resumed": True, "made": latest or None})

@@ -58,7 +58,7 @@ def is_repeat(run: RunState, call: OpenCall) -> bool:
     last = run.ledger.last
     if call.clearance is None or call.undoes or tool_of(run, call).repeatable:
         return False
-    if call.clearance.fingerprint in (run.ledger.made_before_resume or ()):
+    if call.clearance.fingerprint in (run.ledger.already_made or ()):
         return True
     if last is None:
         return False
