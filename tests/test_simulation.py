@@ -65,6 +65,8 @@ def test_orders_end_whole_undone_or_before_a_person():
         pytest.param(1990, id="terminated with a group's second write in doubt"),
         pytest.param(3758, id="the model asks for a write that the runtime has settled"),
         pytest.param(7182, id="a whole group was made, and then the run was handed off"),
+        pytest.param(10294, id="an idempotent write is reported late, and then sent again"),
+        pytest.param(17626, id="a handoff was asked for, and the reset shows a part of a group"),
     ],
 )
 def test_what_a_reset_left_in_flight_is_accounted_for(seed):

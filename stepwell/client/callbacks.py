@@ -80,6 +80,8 @@ async def _after_the_call(
         run = rebuild((await traces.find(temporal, lambda: store, waiter.run_id)).events)
     if run and rules.judge(run, arrival).verdict == "conflict":
         return "conflict"
+    if arrival.inconclusive:
+        return "late"
     if write is None or (run and any(action.key == write.key for action in run.ledger.actions)):
         return "late"
     if not arrival.failed:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 
+from stepwell.loop import atomic
 from stepwell.loop.context import carried_by
 from stepwell.loop.rules import (
     answers,
@@ -275,6 +277,8 @@ def _next_move(run: RunState) -> Move:
     if run.other_waits:
         return Sleep()
     if call := handoffs.due(run):
+        if atomic.unfinished(run):  # A reset has shown it since the model asked.
+            return ApplyRule(partial(handoffs.hold_for_a_group, call=call))
         return HandOff(call)
     if run.simulation and (run.reviews or run.calls):
         due = (call for call in run.calls if call.phase not in ("done", "twin"))

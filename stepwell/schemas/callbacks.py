@@ -64,6 +64,8 @@ class Arrival(Wire):
     """Its content is in the store."""
     key: str | None = None
     """The idempotency key of the write that the store has this ref for."""
+    inconclusive: bool | None = None
+    """It is an error for one attempt at a write, and a later attempt may have been made."""
 
 
 class Callback(Arrival):
@@ -102,4 +104,6 @@ class PendingCall(Wire):
     """Absent for a read."""
     registered: bool | None = None
     """The store can find the run by the ref."""
+    retried: bool | None = None
+    """The attempt returned it after its timeout, and the run has gone on to another."""
     arrival: Arrival | None = None

@@ -54,14 +54,21 @@ class Waiter:
         """The write failed, and a later attempt may have its idempotency key."""
         return self.failed and self.applied
 
+    @property
+    def speaks_for_its_write(self) -> bool:
+        """Of an attempt that was followed by another, only a success does."""
+        return not self.pending.retried or (self.outcome is not None and not self.failed)
+
     def arrival(self, digest: str | None = None, failed: bool | None = None) -> Arrival:
         """By default, of the callback that counts."""
+        failed = self.failed if failed is None else failed
         return Arrival(
             ref=self.pending.ref,
             digest=digest or self.outcome or "",
-            failed=self.failed if failed is None else failed,
+            failed=failed,
             stored=True,
             key=self.write_key,
+            inconclusive=(failed and self.pending.retried) or None,
         )
 
 
@@ -157,7 +164,7 @@ class Callbacks:
         async with self._db.reading() as connection:
             found = await self._waiters(connection, t.pending_calls.c.write_key == key)
         spent = {each.pending.ref for each in found if each.is_spent}
-        left = [each for each in reversed(found) if each.pending.ref not in spent]
+        left = [e for e in reversed(found) if e.pending.ref not in spent and e.speaks_for_its_write]
         return next((each for each in left if each.outcome), left[0] if left else None)
 
     def _id(self, ref: str) -> str:

@@ -258,6 +258,26 @@ async def test_a_write_that_returns_pending_after_its_timeout_is_not_taken_for_m
     assert (result.actions, result.unsettled) == ([], [])
 
 
+async def test_an_error_for_one_attempt_does_not_settle_a_later_one(serve):
+    go, refs = asyncio.Event(), iter(["first"])
+
+    @tool(risk="write", timeout=0.05, idempotent=True, attempts=2)
+    async def pay() -> Pending:
+        ref = next(refs, None)
+        if ref is None:
+            raise ConnectionError
+        await go.wait()
+        return Pending(ref)
+
+    async with serve(agent(pay), model=[call("pay"), "Done."]) as client:
+        review = await review_of(run := await start(client))
+        await client.resolve("first", error="Declined.")
+        go.set()
+        await recorded(run, "callback_received")
+        assert (await run.respond(review.id, reviewer=SUPPORT, happened=True)).applied
+        assert made(await run.result()) == ["pay"]
+
+
 async def test_a_ref_that_is_used_again_is_not_finished_by_the_old_callback(serve):
     @tool(risk="write")
     def pay(n: int) -> Pending:

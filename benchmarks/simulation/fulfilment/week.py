@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Coroutine
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from random import Random
 from typing import Any
@@ -43,6 +44,7 @@ class Week:
         self._server, self._database = self._worker.service, self._worker.store.database
         self._staff = Staff(self._server, self._warehouse, self._faults)
         self._runs: dict[str, asyncio.Task[None]] = {}
+        self._reset_at: dict[str, datetime] = {}
         self._resumed_from: dict[str, Run] = {}
         self._replaced: set[str] = set()
         """Resumed runs that failed before they began, and in whose place another was started."""
@@ -105,6 +107,7 @@ class Week:
         while run:
             await self._disturb(run)
             await self._runs[run.id]
+            await self._note_if_unexamined(run, order)
             run = await self._follow_up(run, order)
 
     async def _disturb(self, run: Run) -> None:
@@ -120,10 +123,28 @@ class Week:
                     self._terminate(random.choice(family))
                 elif roll < 0.28:
                     await run.cancel("Never mind.")
-                elif roll > 0.55:
-                    self._faults["open run reset"] += self._server.reset(run.id, random)
+                elif roll > 0.55 and (self._keyed or not self._has_delegated(run)):
+                    self._reset(run.id)
                 else:
                     await run.message("Any news?", id=str(roll))
+
+    def _reset(self, run_id: str) -> None:
+        if self._server.reset(run_id, self._random):
+            self._faults["open run reset"] += 1
+            self._reset_at[run_id] = self._server.clock.now()
+
+    async def _note_if_unexamined(self, run: Run, order: str) -> None:
+        """Whoever resets a run, and terminates it before it has looked back, takes on its order."""
+        if (reset_at := self._reset_at.get(run.id)) is None:
+            return
+        trace = await run.trace()
+        looked = any(each.type == "reset_noticed" and each.at >= reset_at for each in trace.events)
+        if trace.status == "terminated" and not looked:
+            self._staff.left.add(order)
+
+    def _has_delegated(self, run: Run) -> bool:
+        """Only a key would stop it, after a reset, from making its sub-agent's writes itself."""
+        return any(each.startswith(f"{run.id}.") for each in self._runs)
 
     def _terminate(self, run_id: str) -> None:
         if self._server.terminate(run_id, self._random):

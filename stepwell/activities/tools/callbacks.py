@@ -73,6 +73,7 @@ async def expect_after_timeout(gated: GatedCall, value: Pending) -> None:
         seconds=gated.tool.timeout + value.expires_after
     )
     pending = PendingCall(ref=value.ref, call=write.call, expires_at=expires_at, write=write)
+    pending.retried = (gated.tool.idempotent and job.attempt.number < gated.tool.attempts) or None
     try:
         for arrival in await _expect(gated.runtime, _waiter(job.user, pending, run)):
             handle = gated.runtime.temporal.get_workflow_handle(run)

@@ -146,12 +146,14 @@ def on_handed_off(run: RunState, event: ev.HandedOff) -> None:
     run.previous_agents = [*(run.previous_agents or ()), previous]
     wordings = {tool.name: tool.statement for tool in run.spec.tools if tool.statement}
     run.ledger.wordings = (run.ledger.wordings or {}) | wordings or None
+    # After a reset, the next agent may come to a write again, whose set must then be known as whole.
+    if not (run.ledger.before_reset and event.spec.atomic == run.spec.atomic):
+        run.ledger.group_writes = None
     run.spec, run.budget = event.spec, event.budget
     started = run.started.model_copy(update={"spec": event.spec, "budget": event.budget})
     run.context = [started, *run.context[1:]]
     run.context_tokens = sum(map(context.tokens_of, run.context))
     run.progress, run.scale, run.window = Progress(), 1, None
-    run.ledger.group_writes = None
 
 
 def on_replied(run: RunState, event: ev.Replied) -> None:

@@ -68,8 +68,7 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
     _update_already_made(run, call, action)
     if action.tool not in ledger.tools and not (action.unverified or action.undone):
         ledger.tools.append(action.tool)
-    if ledger.before_reset and action.confirmed_by in ("reconcile", "reviewer"):
-        action = _merged_with_late_report(run, action)
+    action = _merged_with_late_report(run, action)
     ledger.actions.append(action)
     ledger.action_bytes += len(action.to_bytes())
     while ledger.action_bytes > limits.ACTION_BYTES:
@@ -96,8 +95,14 @@ def _update_already_made(run: RunState, call: OpenCall | None, action: Action) -
 
 
 def _merged_with_late_report(run: RunState, action: Action) -> Action:
-    """An attempt from before a reset reported this write, and the run has since come to it again."""
-    ledger = run.ledger
+    """An attempt from before a reset reported this write, and the run has since come to it again.
+
+    It is one write, unless a tool that is not idempotent has run a second time.
+    """
+    ledger, tool = run.ledger, run.spec.tool(action.tool)
+    ran_again = action.confirmed_by in ("tool", "late") and not (tool and tool.idempotent)
+    if ran_again or not run.spec.rules_version:
+        return action
     late = next(
         (a for a in ledger.actions if (a.key, a.confirmed_by) == (action.key, "late")), None
     )
@@ -105,6 +110,8 @@ def _merged_with_late_report(run: RunState, action: Action) -> Action:
         return action
     ledger.actions.remove(late)
     ledger.action_bytes -= len(late.to_bytes())
+    if action.confirmed_by == "tool":
+        return action
     return action.model_copy(update={"result": late.result})
 
 

@@ -23,6 +23,7 @@ REASONS: dict[CallbackVerdict, str] = {
     "late": "its call is over; the callback is recorded",
 }
 REPORTED = "A callback has reported that the write was made."
+INCONCLUSIVE = "one attempt failed, which says nothing of the later ones; the callback is recorded"
 CAME = "Its callback has come."
 
 
@@ -53,6 +54,8 @@ def judge(run: RunState, arrival: Arrival) -> ev.CallbackReceived:
         made = last.write and any(action.key == last.write.key for action in run.ledger.actions)
         differs = last.arrival or (made and arrival.failed)
         return received(arrival, "conflict" if differs else "late", last.call)
+    if arrival.inconclusive:
+        return ev.CallbackReceived(arrival=arrival, verdict="late", reason=INCONCLUSIVE)
     if call := next((c for c in run.calls if c.doubt and c.key == arrival.key), None):
         return received(arrival, "accepted", call.call.id)
     return received(arrival, "late" if arrival.stored or run.result else "kept")

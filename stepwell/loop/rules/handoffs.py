@@ -30,13 +30,18 @@ def asked_for(run: RunState, call: OpenCall, asked: builtin_tools.HandOff) -> It
     elif len(run.previous_agents or ()) >= limits.HANDOFFS:
         text = f"This run has had its {limits.HANDOFFS} handoffs. Answer, or say that you cannot."
         yield from tool_calls.settle(run, call, "held", text)
-    elif unfinished := atomic.unfinished(run):
-        group = next(each for each in run.spec.atomic or () if unfinished[0].tool in each)
-        text = (
-            f"{', '.join(group)} go together, and only a part is made. Finish them first. If you "
-            "cannot, answer: the runtime then undoes that part, and you may hand off after that."
-        )
-        yield from tool_calls.settle(run, call, "held", text)
+    elif atomic.unfinished(run):
+        yield from hold_for_a_group(run, call)
+
+
+def hold_for_a_group(run: RunState, call: OpenCall) -> Iterator[ev.Event]:
+    first = atomic.unfinished(run)[0]
+    group = next(each for each in run.spec.atomic or () if first.tool in each)
+    text = (
+        f"{', '.join(group)} go together, and only a part is made. Finish them first. If you "
+        "cannot, answer: the runtime then undoes that part, and you may hand off after that."
+    )
+    yield from tool_calls.settle(run, call, "held", text)
 
 
 def due(run: RunState) -> OpenCall | None:
