@@ -170,11 +170,7 @@ class Server(InMemoryService):
         resumed run may not."""
         if not start.previous and self.running(start.workflow_id):
             return None
-        if (
-            not start.previous
-            and start.workflow_id.startswith((UNDO_PREFIX, RESUME_PREFIX))
-            and start.workflow_id in self._executions
-        ):
+        if start.workflow_id.startswith((UNDO_PREFIX, RESUME_PREFIX)) and self._is_taken(start):
             return None
         if self.on_start and not start.previous:
             self.on_start(start)

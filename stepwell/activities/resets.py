@@ -57,6 +57,8 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
         for key, write in group_writes.items()
         if key in made and key not in known and not made[key].undone
     ]
+    if len(standing) > MOST_WRITES and (now := apply.rebuild(current)):
+        standing = atomic.worth_keeping(now, standing, MOST_WRITES)
     lost = [action for key, action in made.items() if key not in known][-MOST_WRITES:]
     keys = [write.key for write in (*lost, *doubted[-MOST_WRITES:])]
     return ev.ResetNoticed(

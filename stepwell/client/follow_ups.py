@@ -1,9 +1,11 @@
 """Starts the runs that follow from an ended one: to resume it, or to undo its writes."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
@@ -31,23 +33,33 @@ from stepwell.schemas.run import RunState
 from stepwell.schemas.undo import UNDO_PREFIX
 from stepwell.telemetry.caller import traced
 
+if TYPE_CHECKING:
+    from stepwell.store import Store
 
-async def resume(temporal: Client, history: History, queue: str, budget: Budget | None) -> str:
+
+async def resume(
+    temporal: Client,
+    store: Callable[[], "Store | None"],
+    history: History,
+    queue: str,
+    budget: Budget | None,
+) -> str:
     """The new run's id is made from the old run, so that it is resumed once.
 
-    A new run that failed before it began, as when the store was down, does not count.
+    A new run that failed before it began, as when the store was down, is started again.
     """
     run = _ended(history, "resumed")
     if problem := rules.obstacle(run):
         raise ValueError(problem[0].upper() + problem[1:])
     fields = {"agent": run.spec.name, "user": run.user, "resume": run.run_id, "budget": budget}
-    request, source = checked(ResumeRequest, fields), run.origin
-    while True:
-        new_id = RESUME_PREFIX + digest(source, run.now.isoformat(), length=20)
-        is_new = await _start(temporal, run, request, new_id, queue)
-        if is_new or not _failed_to_begin(await reader.read_one(temporal, new_id, None)):
-            return new_id
-        source = new_id
+    new_id = RESUME_PREFIX + digest(run.origin, run.now.isoformat(), length=20)
+    # Temporal has dropped the old run, and so may have dropped the new one.
+    if history.started_at is None and (opened := store()) and await opened.events(new_id):
+        return new_id
+    start = partial(_start, temporal, run, checked(ResumeRequest, fields), new_id, queue)
+    if not await start() and _failed_to_begin(await reader.read_one(temporal, new_id, None)):
+        await start(WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
+    return new_id
 
 
 def _failed_to_begin(history: History) -> bool:
@@ -86,7 +98,12 @@ def _ended(history: History, verb: str) -> RunState:
 
 
 async def _start(
-    temporal: Client, run: RunState, request: ResumeRequest | UndoRequest, new_id: str, queue: str
+    temporal: Client,
+    run: RunState,
+    request: ResumeRequest | UndoRequest,
+    new_id: str,
+    queue: str,
+    reuse: WorkflowIDReusePolicy = WorkflowIDReusePolicy.REJECT_DUPLICATE,
 ) -> bool:
     """On the ended run's task queue, if Temporal still has that run. False if it was started before."""
     with suppress(RPCError):
@@ -97,7 +114,7 @@ async def _start(
             pack(request),
             id=new_id,
             task_queue=queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=reuse,
             rpc_timeout=timedelta(seconds=30),
         )
     except WorkflowAlreadyStartedError:

@@ -311,9 +311,8 @@ class Run(Generic[Output]):
         Raises:
             ValueError: The run has not ended, or has ended in another way.
         """
-        new = await follow_ups.resume(
-            self._temporal, await self._history(), self._task_queue, budget
-        )
+        ended = await self._history()
+        new = await follow_ups.resume(self._temporal, self._store, ended, self._task_queue, budget)
         return self._another(new, self._agent)
 
     async def undo(self, writes: Sequence[str] | None = None, *, by: str | None = None) -> "Run":

@@ -46,6 +46,27 @@ def for_the_next_turn(run: RunState) -> Writes:
     return [write for write in writes if write.key in keys and not write.in_doubt]
 
 
+def worth_keeping(run: RunState, more: Writes, most: int) -> Writes:
+    """At most so many of these, which come after the run's own, with no set cut in two if it can be helped.
+
+    First come the sets that are partial or that the run has begun, and then the latest.
+    """
+    own = run.ledger.group_writes or []
+    begun, writes = {write.key for write in own}, list({w.key: w for w in (*own, *more)}.values())
+    sets = [[write] for write in writes if not is_grouped(run.spec, write.tool)]
+    for group in run.spec.atomic or ():
+        grouped = [write for write in writes if write.tool in group]
+        for each in _sorted_by(_linking_argument(grouped), grouped):
+            sets.append(each)
+            begun |= {write.key for write in _after_the_last_whole(group, each)}
+    sets.sort(key=lambda each: (any(write.key in begun for write in each), each[-1].at))
+    wanted, kept = {write.key for write in more}, set[str]()
+    for each in reversed(sets):
+        if len(both := kept | {w.key for w in each if w.key in wanted}) <= most:
+            kept = both
+    return [write for write in more if write.key in kept] or more[-most:]
+
+
 def _partial(group: Sequence[str], writes: Writes) -> Iterator[Writes]:
     name = _linking_argument(writes)
     if _are_even(group, writes) and not _identifies(group, writes, name):

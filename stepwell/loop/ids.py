@@ -19,6 +19,11 @@ def fingerprint(tool: str, arguments: Json) -> str:
     return digest(tool, arguments, length=24)
 
 
+def call_digest(tool: str, arguments: Json) -> str:
+    """The same whether an argument is null or left out."""
+    return fingerprint(tool, {name: v for name, v in arguments.items() if v is not None})
+
+
 def idempotency_key(run: RunState, write: str) -> str:
     """The key for the next occurrence of the write with this fingerprint.
 

@@ -649,6 +649,8 @@ class Inherited(Stamped):
     """It goes on with the same task, on a fresh budget."""
     made: dict[str, str] | None = None
     """For a resumed run: the subject of each write that it must not repeat, by fingerprint."""
+    undos: dict[str, str] | None = None
+    """For those that have an undo, the digest of that call."""
 
 
 class CarriedLoaded(Stamped):

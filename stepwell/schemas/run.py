@@ -154,6 +154,8 @@ class Ledger(Wire):
     already_made: dict[str, str] | None = None
     """The subject, by fingerprint, of each write that stands and must not be made again: those of
     the run that this one resumes, and those that the runtime settled after a reset."""
+    their_undos: dict[str, str] | None = None
+    """For those of a resumed run that have an undo, the digest of that call, by fingerprint."""
     group_writes: list[GroupWrite] | None = None
     """Those that have an undo or are in an atomic group, and stand. Oldest first."""
     undo_outcome: UndoOutcome | None = None

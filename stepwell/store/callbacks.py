@@ -115,6 +115,10 @@ class Callbacks:
         ref, scopes = self._id(waiter.pending.ref), (ANYONES, f":{waiter.tenant or ''}")
         async with self._db.writing([ref]) as connection:
             others = await self._waiters(connection, t.pending_calls.c.ref == ref)
+            if waiter.pending.retried:  # The later attempt may have returned this very ref.
+                known = (each.pending for each in others if each.run_id == waiter.run_id)
+                call = waiter.pending.call
+                waiter.pending = next((each for each in known if each.call == call), waiter.pending)
             same = next((each for each in others if each.outcome and _is_same(each, waiter)), None)
             if same:
                 rows = await self._rows(connection, waiter.pending.ref, same.run_id, "")

@@ -278,6 +278,33 @@ async def test_an_error_for_one_attempt_does_not_settle_a_later_one(serve):
         assert made(await run.result()) == ["pay"]
 
 
+async def test_an_error_for_the_ref_that_every_attempt_returned_frees_the_key(serve, monkeypatch):
+    go, noted, attempts = asyncio.Event(), asyncio.Event(), []
+
+    async def expect(self, waiter, real=Callbacks.expect):
+        arrivals = await real(self, waiter)
+        if go.is_set():
+            noted.set()
+        return arrivals
+
+    @tool(risk="write", timeout=0.5, idempotent=True, attempts=9, key=lambda: "one")
+    async def pay() -> Pending:
+        attempts.append(1)
+        if len(attempts) == 1:
+            await go.wait()
+        return Pending("same")
+
+    monkeypatch.setattr(Callbacks, "expect", expect)
+    async with serve(agent(pay), model=[call("pay")]) as client:
+        await wait_of(run := await start(client), "callback")
+        go.set()
+        await noted.wait()
+        await run.cancel()
+        await run.result()
+        await client.resolve("same", error="Declined.")
+        assert await unsettled(client) == []
+
+
 async def test_a_ref_that_is_used_again_is_not_finished_by_the_old_callback(serve):
     @tool(risk="write")
     def pay(n: int) -> Pending:

@@ -7,12 +7,13 @@ import pytest
 from stepwell import Context, ToolError, tool
 from stepwell.testing import call
 from tests.helpers import SUPPORT, agent, recorded, review_of, start
-from tests.long.kit import made
+from tests.long.kit import CHARGE, RESERVE, SHIP, Warehouse, made
 from tests.reviews.kit import reset_to_before
 
 pytestmark = pytest.mark.server
 
 CLAIM = "It is charged."
+ORDER = [RESERVE, CHARGE, SHIP]
 
 
 class Shop:
@@ -137,3 +138,14 @@ async def test_a_write_in_doubt_at_the_reset_point_and_undone_since_is_in_the_re
     assert {a.key: a.undone for a in result.actions if a.tool == "charge"} == dict.fromkeys(
         keys, True
     )
+
+
+async def test_a_reset_past_very_many_writes_undoes_no_whole_order(serve, monkeypatch):
+    monkeypatch.setattr("stepwell.activities.resets.MOST_WRITES", 4)
+    shop = Warehouse()
+    second = [call(each.name, **each.arguments | {"order_id": "A2"}) for each in ORDER]
+    async with serve(shop.atomic(), model=[ORDER, second, "Ok.", "Ok."]) as client:
+        await (run := await start(client)).result()
+        await reset_to_before(client, run, "stepwell.model")
+        assert (await run.wait()).status == "completed"
+    assert len(shop.log) == 6

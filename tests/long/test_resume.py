@@ -6,12 +6,13 @@ import pytest
 
 from stepwell import Budget, tool
 from stepwell.activities import earlier_runs
-from stepwell.client import RunFailed
+from stepwell.client import RunFailed, RunNotFound, internal
+from stepwell.history import reader, store_sync
 from stepwell.schemas import jobs
 from stepwell.store import StoreUnavailable
 from stepwell.store.reservations import Reservations
 from stepwell.testing import ScriptedModel, call
-from tests.helpers import SUPPORT, Shop, agent, events, review_of, start
+from tests.helpers import SUPPORT, Shop, agent, events, eventually, review_of, start
 from tests.long.kit import CHARGE, RESERVE, SHIP, Warehouse, made
 from tests.reviews.kit import reset_to_before
 
@@ -92,22 +93,24 @@ async def test_only_a_blocked_or_exhausted_run_of_the_same_user_is_resumed(serve
         assert (await by_json(blocked, "u1", "r3")).answer == "Yes."
 
 
-async def test_a_write_that_the_resumed_run_undoes_can_be_made_again(serve):
+@pytest.mark.parametrize(("refunded", "charges"), [(30, 2), (5, 1)], ids=["all", "a part"])
+async def test_a_write_can_be_made_again_only_once_it_is_wholly_reversed(serve, refunded, charges):
     log = []
 
     @tool(risk="write")
-    def release(order_id: str) -> None:
-        log.append("release")
+    def refund(order_id: str, amount: int, note: str | None = None) -> None:
+        """It does not take the card."""
 
-    @tool(risk="write", undo=release)
-    def reserve(order_id: str) -> None:
-        log.append("reserve")
+    @tool(risk="write", undo=refund)
+    def charge(order_id: str, card_id: str, amount: int) -> None:
+        log.append(amount)
 
-    script = [RESERVE, call("release", order_id="A1"), RESERVE, "Ok."]
-    async with serve(agent(reserve, release), model=script) as client:
+    pay = call("charge", order_id="A1", card_id="C1", amount=30)
+    script = [pay, call("refund", order_id="A1", amount=refunded), pay, "Ok."]
+    async with serve(agent(charge, refund), model=script) as client:
         await (run := await start(client, budget=Budget(steps=1))).result()
         await (await run.resume()).result()
-    assert log == ["reserve", "release", "reserve"]
+    assert log == [30] * charges
 
 
 @pytest.mark.server
@@ -149,3 +152,37 @@ async def test_a_resumed_run_that_fails_after_a_reset_is_not_started_again(serve
         with pytest.raises(RunFailed):
             await again.result()
         assert (await run.resume()).id == again.id
+
+
+@pytest.mark.server
+async def test_the_store_follows_a_resume_that_is_started_again(serve, monkeypatch):
+    async with serve(Warehouse().agent(), model=[RESERVE, "Ok."]) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        with monkeypatch.context() as refusing:
+            refusing.setattr(earlier_runs, "_was_undone_since", AsyncMock(return_value=True))
+            with pytest.raises(RunFailed):
+                await (first := await run.resume()).result()
+        store = internal.store_of(client)
+        await store_sync.repair(client.temporal, store, first.id)
+        assert (await (await run.resume()).result()).answer == "Ok."
+
+        async def completed():
+            return (await store.run(first.id)).status == "completed"
+
+        await eventually(completed)
+
+
+@pytest.mark.server
+async def test_a_run_is_not_resumed_again_once_temporal_has_dropped_both(serve, monkeypatch):
+    async def dropped(temporal, run_id, execution):
+        raise RunNotFound(run_id)
+
+    async with serve(Warehouse().agent(), model=[RESERVE, SHIP, "Ok."]) as client:
+        await (run := await start(client, budget=Budget(steps=1))).result()
+        await (again := await run.resume()).result()
+        for each in (run, again):
+            await store_sync.repair(client.temporal, internal.store_of(client), each.id)
+        monkeypatch.setattr(reader, "read_one", dropped)
+        monkeypatch.setattr(client.temporal, "start_workflow", starting := AsyncMock())
+        assert (await run.resume()).id == again.id
+    starting.assert_not_called()

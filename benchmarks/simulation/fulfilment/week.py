@@ -46,8 +46,6 @@ class Week:
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._reset_at: dict[str, datetime] = {}
         self._resumed_from: dict[str, Run] = {}
-        self._replaced: set[str] = set()
-        """Resumed runs that failed before they began, and in whose place another was started."""
         self._tasks: list[asyncio.Task[None]] = []
         webhooks = Webhooks(self._worker, self._faults)
         self._warehouse.on_accepted = lambda accepted: self._begin(webhooks.tell_of(accepted))
@@ -60,8 +58,7 @@ class Week:
                 async with asyncio.timeout(LONGEST):
                     await self._serve_everyone()
             self._database.down, self._database.failure_rate = False, 0
-            began = [run_id for run_id in self._runs if run_id not in self._replaced]
-            traces = [await self._worker.run(run_id).trace() for run_id in began]
+            traces = [await self._worker.run(run_id).trace() for run_id in self._runs]
             broken = [f"never ended: {each}" for each in self._runs if self._server.running(each)]
             broken += judge.broken(self._warehouse, self._staff.left, traces)
             broken += await stuck_in(self._database)
@@ -157,10 +154,8 @@ class Week:
         status = (await run.trace()).status
         if status == "failed" and (stopped := self._resumed_from.get(run.id)):
             again = await stopped.resume()
-            self._resumed_from[again.id] = stopped
-            if again.id != run.id:
+            if self._server.running(again.id):
                 self._faults["resumed again"] += 1
-                self._replaced.add(run.id)
                 return again
         with suppress(ValueError):  # It has no goal, or nothing to undo.
             if status in ("blocked", "exhausted") and roll < 0.6:

@@ -130,7 +130,7 @@ def on_inherited(run: RunState, event: ev.Inherited) -> None:
     if event.steps is not None:
         run.usage.steps, run.heard = event.steps, True
     run.heard |= bool(event.resumed)
-    run.ledger.already_made = event.made
+    run.ledger.already_made, run.ledger.their_undos = event.made, event.undos
     run.ledger.group_writes = event.group_writes and list(event.group_writes)
     run.ledger.unsettled = list(event.unsettled)
     run.ledger.tools = list(event.written)

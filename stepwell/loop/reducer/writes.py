@@ -78,7 +78,7 @@ def on_acted(run: RunState, event: ev.Acted) -> None:
 
 
 def _update_already_made(run: RunState, call: OpenCall | None, action: Action) -> None:
-    """Off and then on again is no repeat, and nor is a write whose undo tool has been called.
+    """Off and then on again is no repeat, and nor is a write whose undo the model has called.
 
     A write that the runtime settles after a reset is one that the model has yet to ask for.
     """
@@ -86,9 +86,13 @@ def _update_already_made(run: RunState, call: OpenCall | None, action: Action) -
     if not (ledger.already_made or ledger.before_reset):
         return
     subject = ids.subject_of(action.tool, action.arguments)
-    reverses = [t.name for t in run.spec.tools if t.undo and t.undo.tool == action.tool]
-    changed = {subject, *(ids.subject_of(tool, action.arguments) for tool in reverses)}
-    made = {each: of for each, of in (ledger.already_made or {}).items() if of not in changed}
+    this = None if action.unverified else ids.call_digest(action.tool, action.arguments)
+    undone = {each for each, undo in (ledger.their_undos or {}).items() if undo == this}
+    made = {
+        each: of
+        for each, of in (ledger.already_made or {}).items()
+        if of != subject and each not in undone
+    }
     if call and call.issued and call.key == action.key and call.clearance and not call.undoes:
         made[call.clearance.fingerprint] = subject
     ledger.already_made = made or None

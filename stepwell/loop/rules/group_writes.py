@@ -38,7 +38,7 @@ def undo_of(run: RunState, write: GroupWrite) -> UndoSpec | None:
     return tool.undo if tool else None
 
 
-def undo_arguments(undo: UndoSpec, write: GroupWrite) -> Json:
+def undo_arguments(undo: UndoSpec, write: GroupWrite | Action) -> Json:
     return {name: value for name, value in write.arguments.items() if name in undo.takes}
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from stepwell.loop import ids
-from stepwell.loop.rules import repeats
+from stepwell.loop.rules import group_writes, repeats
 from stepwell.schemas import events as ev
 from stepwell.schemas import limits
+from stepwell.schemas.calls import Action
 from stepwell.schemas.run import RunState
 
 RESUMED = (
@@ -30,10 +31,28 @@ def obstacle(ended: RunState) -> str | None:
 def inherited(ended: RunState, events: Sequence[ev.Event], usual: ev.Inherited) -> ev.Inherited:
     """`usual` is what any later turn would take over."""
     made = dict(ended.ledger.already_made or {})
+    undos = dict(ended.ledger.their_undos or {})
     asked_as = repeats.fingerprints_by_key(events)
     for action in ended.ledger.actions:
         if action.run_id == ended.run_id and not (action.undone or action.undoes):
-            subject = ids.subject_of(action.tool, action.arguments)
-            made |= dict.fromkeys(asked_as.get(action.key, ()), subject)
+            fingerprints = asked_as.get(action.key, ())
+            made |= dict.fromkeys(fingerprints, ids.subject_of(action.tool, action.arguments))
+            if undo := _undo_digest(ended, action):
+                undos |= dict.fromkeys(fingerprints, undo)
     latest = dict(list(made.items())[-limits.WRITES_COUNTED :])
-    return usual.model_copy(update={"state": ended.state, "resumed": True, "made": latest or None})
+    undos = {each: undo for each, undo in undos.items() if each in latest}
+    return usual.model_copy(
+        update={
+            "state": ended.state,
+            "resumed": True,
+            "made": latest or None,
+            "undos": undos or None,
+        }
+    )
+
+
+def _undo_digest(run: RunState, action: Action) -> str | None:
+    tool = run.spec.tool(action.tool)
+    if tool is None or tool.undo is None:
+        return None
+    return ids.call_digest(tool.undo.tool, group_writes.undo_arguments(tool.undo, action))

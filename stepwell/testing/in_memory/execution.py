@@ -47,6 +47,8 @@ class StartRequest:
     previous: "Execution | None" = None
     on_close: Callable[[HistoryEvent], None] = lambda event: None
     memo: dict[str, Payload] = field(default_factory=dict)
+    after_failure: bool = False
+    """It may take the id of a workflow that has failed."""
 
 
 class Server(Protocol):

@@ -17,6 +17,7 @@ from temporalio.api.enums.v1 import (
 )
 from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailure
 from temporalio.api.failure.v1 import Failure
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
 from stepwell.schemas.request import WORKFLOW
@@ -55,12 +56,18 @@ class InMemoryService(ServiceClient):
 
     def start(self, start: StartRequest) -> Execution | None:
         """None if the id has been used."""
-        if start.workflow_id in self._executions and not start.previous:
+        if self._is_taken(start):
             return None
         chain = self._executions.setdefault(start.workflow_id, [])
         name = f"{start.task_queue}/{start.workflow_id}/{len(chain)}"
         chain.append(Execution(self, start, str(uuid.uuid5(uuid.NAMESPACE_URL, name))))
         return chain[-1]
+
+    def _is_taken(self, start: StartRequest) -> bool:
+        if start.previous or not (chain := self._executions.get(start.workflow_id)):
+            return False
+        failed = chain[-1].history[-1].HasField("workflow_execution_failed_event_attributes")
+        return not (start.after_failure and failed)
 
     def running(self, workflow_id: str) -> Execution | None:
         return next((e for e in self._executions.get(workflow_id, ())[-1:] if not e.closed), None)
@@ -141,6 +148,8 @@ class InMemoryService(ServiceClient):
             raise RuntimeError(AFTER_THE_BLOCK)
         id, kind, queue = request.workflow_id, request.workflow_type.name, request.task_queue.name
         start = StartRequest(id, kind, queue, request.input.payloads, request.header.fields)
+        reuse = request.workflow_id_reuse_policy
+        start.after_failure = reuse == WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
         if execution := self.start(start):
             return {"run_id": execution.run_id, "started": True}
         raise _already_started(self._executions[id][-1])
