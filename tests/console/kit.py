@@ -21,7 +21,7 @@ REFUND = call("refund", order_id="A1", amount=30)
 
 
 def token(user="u1", *roles, key=KEY, algorithm="HS256", kid=None, **changes):
-    claims = {"sub": user, "roles": roles, "exp": int(time.time()) + 600}
+    claims = {"sub": user, "roles": roles, "exp": int(time.time()) + 86_400}
     claims |= {"iss": TRUST["jwt_issuer"], "aud": TRUST["jwt_audience"]} | changes
     claims = {name: value for name, value in claims.items() if value is not None}
     return jwt.encode(claims, key, algorithm, headers={"kid": kid} if kid else None)
