@@ -12,7 +12,7 @@ from stepwell.schemas import limits
 from stepwell.testing import call
 from tests.console.kit import AUDITOR, OTHER, OWNER, REFUND, SUPPORT, bearer, console, refusal
 from tests.console.test_browser import browser, look, signed_in  # noqa: F401
-from tests.helpers import Shop, User, agent, review_of
+from tests.helpers import Shop, User, agent, eventually, review_of
 from tests.models.hosted import ANTHROPIC, GATEWAY, GEMINI, OPENAI
 from tests.situation.kit import PDF, PHOTO, encoded, history_bytes, inline
 from tests.stand_ins import Call
@@ -96,14 +96,19 @@ async def test_a_ticket_from_the_imported_chat_to_the_next_day(serve, browser, m
             )
             later = await http.start(DESK, input="Any news?", after=run.id)
             result = await client.run(later).result()
-            turns = (await http.get("/api/conversation", params={"id": later}, headers=DESK)).json()
+
+            async def joined():
+                turns = await http.get("/api/conversation", params={"id": later}, headers=DESK)
+                return turns.json().get("id") == run.id
+
+            await eventually(joined)  # It is read from the store, which follows the run.
             assert encoded(PDF).encode() not in await history_bytes(client, run)
     assert (result.answer, refunds, provider.refusals) == (
         "It is on its way.",
         [("A1", PHOTO.data)],
         [],
     )
-    assert (result.usage.cached_tokens or hosted is GATEWAY) and turns["id"] == run.id
+    assert result.usage.cached_tokens or hosted is GATEWAY
     # Gemini's SDK writes base64 in its URL-safe form.
     body = json.dumps(provider.requests[-1].body).replace("-", "+").replace("_", "/")
     assert encoded(PHOTO) in body and encoded(PDF) in body and "Hello, Ann." in body
