@@ -60,13 +60,14 @@ async def before_reset(runtime: Runtime, job: jobs.BeforeResetJob) -> ev.ResetNo
     if len(standing) > MOST_WRITES and (now := apply.rebuild(current)):
         standing = atomic.worth_keeping(now, standing, MOST_WRITES)
     lost = [action for key, action in made.items() if key not in known][-MOST_WRITES:]
-    keys = [write.key for write in (*lost, *doubted[-MOST_WRITES:])]
+    doubted = doubted[-MOST_WRITES:]
+    keys = [write.key for write in (*lost, *doubted)]
     return ev.ResetNoticed(
         made=lost,
-        unsettled=doubted[-MOST_WRITES:],
+        unsettled=doubted,
         group_writes=standing[-MOST_WRITES:] or None,
         undone=list(undone)[-MOST_WRITES:] or None,
-        undoing={w.key: undoing[w.key] for w in doubted[-MOST_WRITES:] if w.key in undoing} or None,
+        undoing={w.key: undoing[w.key] for w in doubted if w.key in undoing} or None,
         fingerprints={key: asked_as[key] for key in keys if key in asked_as} or None,
     )
 

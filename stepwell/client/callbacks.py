@@ -80,9 +80,8 @@ async def _after_the_call(
         run = rebuild((await traces.find(temporal, lambda: store, waiter.run_id)).events)
     if run and rules.judge(run, arrival).verdict == "conflict":
         return "conflict"
-    if arrival.inconclusive:
-        return "late"
-    if write is None or (run and any(action.key == write.key for action in run.ledger.actions)):
+    made = write and run and any(action.key == write.key for action in run.ledger.actions)
+    if write is None or made or arrival.inconclusive:
         return "late"
     if not arrival.failed:
         fields = {name: getattr(write, name) for name in WriteRef.model_fields}
